@@ -1,0 +1,3 @@
+//! Soft-RoCE without a module, root or a NIC.
+
+fn main() {}

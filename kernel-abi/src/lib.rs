@@ -1,0 +1,1 @@
+//! The uverbs, ucm and rxe structures, and the ring protocol.

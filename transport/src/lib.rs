@@ -1,0 +1,1 @@
+//! The requester, responder and CM state machines.

@@ -1,0 +1,1 @@
+//! RoCEv2 headers, the ICRC and CM messages.
