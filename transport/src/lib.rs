@@ -1,1 +1,7 @@
-//! The requester, responder and CM state machines.
+//! The requester, responder and CM state machines. No I/O, and time is an argument.
+
+#![forbid(unsafe_code)]
+
+mod drop_reason;
+
+pub use drop_reason::DropReason;
