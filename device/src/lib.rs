@@ -1,1 +1,8 @@
-//! The built-in device.
+//! The built-in device: keys and memory, links, progress and the agent.
+
+#![deny(unsafe_code)]
+
+pub mod counters;
+pub mod presence;
+pub mod status;
+pub mod sys;

@@ -1,0 +1,3 @@
+//! Descriptors, queues and mappings that the operating system lends us.
+
+pub mod shared;
