@@ -3,5 +3,6 @@
 #![forbid(unsafe_code)]
 
 mod drop_reason;
+pub mod qp;
 
 pub use drop_reason::DropReason;
