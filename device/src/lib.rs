@@ -6,3 +6,4 @@ pub mod counters;
 pub mod presence;
 pub mod status;
 pub mod sys;
+pub mod tap;

@@ -1,0 +1,7 @@
+//! What a launch can do to its packets on either link: spoil them on purpose, and record them.
+
+mod fault_spec;
+mod injector;
+
+pub use fault_spec::{FaultSpec, FaultSpecError};
+pub use injector::{Fate, Injector};
