@@ -3,6 +3,7 @@
 #![deny(unsafe_code)]
 
 pub mod counters;
+pub mod link;
 pub mod port;
 pub mod presence;
 pub mod status;

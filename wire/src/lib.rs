@@ -3,12 +3,16 @@
 #![forbid(unsafe_code)]
 
 mod header;
+mod icrc;
+mod ip;
 mod opcode;
 mod path;
 mod psn;
 mod syndrome;
 
 pub use header::{Header, ParseError, Remote, padding};
+pub use icrc::{ICRC_LEN, Icrc, MAX_PACKET_LEN};
+pub use ip::{Envelope, packet_len};
 pub use opcode::{Extra, Opcode, Operation, Position, Service};
 pub use path::{GRH_LEN, Path};
 pub use psn::Psn;
