@@ -2,6 +2,7 @@
 
 #![deny(unsafe_code)]
 
+pub mod agent;
 pub mod counters;
 pub mod link;
 pub mod port;
