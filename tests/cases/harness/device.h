@@ -1,0 +1,75 @@
+/* The device under test. Part of harness.h. */
+
+static struct {
+	struct ibv_context *context;
+	struct ibv_pd *pd;
+	struct ibv_device_attr attr;
+	struct ibv_port_attr port;
+	union ibv_gid gid;
+	int gid_index;
+} dev;
+
+/* Opens the device, once per process, and picks its first IPv4-mapped GID. */
+static inline void open_device(void)
+{
+	const char *name = getenv("CASE_DEV");
+	struct ibv_device **list;
+
+	if (dev.context)
+		return;
+	list = MAKE(ibv_get_device_list(NULL));
+	for (int i = 0; list[i] && !dev.context; i++)
+		if (!name || !*name || !strcmp(name, ibv_get_device_name(list[i])))
+			dev.context = MAKE(ibv_open_device(list[i]));
+	CHECK(dev.context, "no such device");
+	ibv_free_device_list(list);
+	MUST(ibv_query_device(dev.context, &dev.attr));
+	MUST(ibv_query_port(dev.context, PORT, &dev.port));
+	dev.pd = MAKE(ibv_alloc_pd(dev.context));
+	for (dev.gid_index = 0; dev.gid_index < dev.port.gid_tbl_len; dev.gid_index++)
+		if (!ibv_query_gid(dev.context, PORT, dev.gid_index, &dev.gid) &&
+		    IN6_IS_ADDR_V4MAPPED((struct in6_addr *)dev.gid.raw))
+			return;
+	FAIL("the device has no IPv4-mapped GID");
+}
+
+static inline struct ibv_ah_attr own_address(void)
+{
+	return (struct ibv_ah_attr){
+		.is_global = 1, .port_num = PORT,
+		.grh = { .dgid = dev.gid, .sgid_index = dev.gid_index, .hop_limit = 64 },
+	};
+}
+
+static inline struct ibv_cq *make_cq(int entries)
+{
+	open_device();
+	return MAKE(ibv_create_cq(dev.context, entries, NULL, NULL, 0));
+}
+
+/* Counts asynchronous events of one type about one QP or SRQ, until none has come for a while. */
+static inline int count_events(enum ibv_event_type type, void *object, double first_wait)
+{
+	struct ibv_async_event event;
+	int count = 0;
+
+	while (readable(dev.context->async_fd, count ? QUIET_MS / 1e3 : first_wait)) {
+		CHECK(!ibv_get_async_event(dev.context, &event), "ibv_get_async_event failed");
+		count += event.event_type == type &&
+			 (object == event.element.qp || object == event.element.srq);
+		ibv_ack_async_event(&event);
+	}
+	return count;
+}
+
+static inline struct ibv_srq *make_srq(struct ibv_srq_attr *actual)
+{
+	struct ibv_srq_init_attr init = { .attr = { .max_wr = 16, .max_sge = 1 } };
+	struct ibv_srq *srq;
+
+	open_device();
+	srq = MAKE_OR_SKIP(ibv_create_srq(dev.pd, &init));
+	if (actual)
+		*actual = init.attr;
+	return srq;
+}
