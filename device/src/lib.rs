@@ -5,6 +5,7 @@
 pub mod agent;
 pub mod counters;
 pub mod link;
+pub mod memory;
 pub mod port;
 pub mod presence;
 pub mod status;

@@ -1,0 +1,49 @@
+//! The guarded routines for x86-64.
+
+use std::arch::{asm, global_asm, is_x86_feature_detected};
+
+use super::ferroce_guarded_copy;
+
+global_asm!(include_str!("x86_64.s"), options(raw));
+
+unsafe extern "C" {
+    // Both need at least 64 bytes.
+    fn ferroce_guarded_copy_avx2(to: *mut u8, from: *const u8, len: usize) -> u32;
+    fn ferroce_guarded_copy_avx512(to: *mut u8, from: *const u8, len: usize) -> u32;
+}
+
+/// Copies `len` bytes. Returns 0, or 1 after a fault.
+///
+/// # Safety
+/// Whatever is mapped at `to` must be ours to overwrite.
+#[inline]
+pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) -> u32 {
+    // SAFETY: the caller vouches for the ranges; the length and the CPU suit the routine chosen.
+    unsafe {
+        if len <= 64 {
+            ferroce_guarded_copy(to, from, len)
+        } else if is_x86_feature_detected!("avx512vbmi2") {
+            // CPUs from before VBMI2 lower their clock for 64-byte vectors.
+            ferroce_guarded_copy_avx512(to, from, len)
+        } else if is_x86_feature_detected!("avx2") {
+            ferroce_guarded_copy_avx2(to, from, len)
+        } else {
+            ferroce_guarded_copy(to, from, len)
+        }
+    }
+}
+
+/// A number that no other running thread has.
+#[inline]
+pub fn thread_pointer() -> usize {
+    let pointer;
+    // SAFETY: the TLS ABI keeps the thread pointer readable at this address.
+    unsafe {
+        asm!("mov {}, fs:0", out(reg) pointer, options(nostack, pure, nomem, preserves_flags))
+    };
+    pointer
+}
+
+pub fn program_counter(context: &mut libc::ucontext_t) -> &mut libc::greg_t {
+    &mut context.uc_mcontext.gregs[libc::REG_RIP as usize]
+}
