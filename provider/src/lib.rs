@@ -1,1 +1,5 @@
 //! The libibverbs provider.
+
+mod hooks;
+
+fn register() {}

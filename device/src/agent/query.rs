@@ -29,6 +29,10 @@ pub struct ProcessStatus {
     pub report: Option<ProcessReport>,
 }
 
+pub fn is_running() -> bool {
+    matches!(connect(), Ok(Some(_)))
+}
+
 /// `None` if no agent runs.
 pub fn status() -> io::Result<Option<Status>> {
     let Some((socket, agent_pid)) = connect()? else { return Ok(None) };

@@ -1,6 +1,6 @@
 //! The options of a launch, as people type them and as the environment carries them.
 
-use std::ffi::OsString;
+use std::ffi::{CStr, OsString};
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -8,7 +8,11 @@ use std::str::FromStr;
 use crate::tap::FaultSpec;
 
 /// Names the built-in device. Its presence is what switches that device on.
-pub const DEVICE_VARIABLE: &str = "FERROCE_DEVICE";
+pub const DEVICE_VARIABLE: &CStr = c"FERROCE_DEVICE";
+const NAME_VARIABLE: &str = match DEVICE_VARIABLE.to_str() {
+    Ok(name) => name,
+    Err(_) => unreachable!(),
+};
 const NETDEV_VARIABLE: &str = "FERROCE_NETDEV";
 const PKEYS_VARIABLE: &str = "FERROCE_PKEYS";
 const FAULT_VARIABLE: &str = "FERROCE_FAULT";
@@ -39,7 +43,7 @@ impl Options {
     pub fn variables(&self) -> Vec<(&'static str, Option<OsString>)> {
         let pkeys = (self.pkeys != PkeyTable::default()).then(|| self.pkeys.to_string());
         vec![
-            (DEVICE_VARIABLE, Some(self.name.as_str().into())),
+            (NAME_VARIABLE, Some(self.name.as_str().into())),
             (NETDEV_VARIABLE, self.netdev.clone().map(Into::into)),
             (PKEYS_VARIABLE, pkeys.map(Into::into)),
             (FAULT_VARIABLE, self.fault.as_ref().map(|fault| fault.to_string().into())),
@@ -50,7 +54,7 @@ impl Options {
     fn from_variables(get: impl Fn(&str) -> Option<OsString>) -> Result<Self, OptionError> {
         let get = |variable| (variable, get(variable).filter(|value| !value.is_empty()));
         Ok(Self {
-            name: parse(get(DEVICE_VARIABLE))?.unwrap_or_default(),
+            name: parse(get(NAME_VARIABLE))?.unwrap_or_default(),
             netdev: parse(get(NETDEV_VARIABLE))?,
             pkeys: parse(get(PKEYS_VARIABLE))?.unwrap_or_default(),
             fault: parse(get(FAULT_VARIABLE))?,

@@ -95,13 +95,13 @@ pub fn attach(fd: BorrowedFd<'_>, file: Arc<dyn VirtualFile>) -> io::Result<()> 
 
 /// Forgets `fd`, which the program closes.
 pub fn detach(fd: RawFd) -> Option<Arc<dyn VirtualFile>> {
-    FILES.describes_this_process().then(|| FILES.lock().remove(fd))?
+    FILES.lock().remove(fd)
 }
 
-/// Async-signal-safe.
+/// False after `vfork`, when the table must be left as it is. Async-signal-safe.
 #[inline]
 pub fn is_virtual(fd: RawFd) -> bool {
-    FILES.contains(fd)
+    FILES.contains(fd) && FILES.describes_this_process()
 }
 
 /// The virtual descriptors from `first` to `last`, in order. Async-signal-safe.
@@ -109,13 +109,8 @@ pub fn virtual_within(first: u32, last: u32) -> impl Iterator<Item = RawFd> {
     FILES.within(first, last)
 }
 
-/// False after `vfork`, when the table must be left as it is.
-pub fn describes_this_process() -> bool {
-    FILES.describes_this_process()
-}
-
 pub fn get(fd: RawFd) -> Option<Arc<dyn VirtualFile>> {
-    is_virtual(fd).then(|| FILES.lock().map.get(&fd).cloned())?
+    FILES.contains(fd).then(|| FILES.lock().map.get(&fd).cloned())?
 }
 
 /// The file behind `fd`, if it is an `F`: a completion channel is an `EventQueue<u64>`.

@@ -91,16 +91,22 @@ fn open(interface: u32, shared: bool) -> io::Result<OwnedFd> {
 
 fn explain(name: &str, error: &io::Error) -> io::Error {
     let reason = match error.raw_os_error() {
-        Some(libc::EADDRINUSE) => {
-            let tables = ["/proc/net/udp", "/proc/net/udp6"].map(std::fs::read_to_string);
-            let owners = tables.iter().flatten().flat_map(|table| owners_of_port(table));
-            let rxe_is_loaded = std::path::Path::new("/sys/module/rdma_rxe").exists();
-            name_holder(&owners.collect::<Vec<_>>(), rxe_is_loaded)
-        }
+        Some(libc::EADDRINUSE) => describe_holder(),
         Some(libc::EPERM) => "binding to an interface needs Linux 5.7 or CAP_NET_RAW".into(),
         _ => error.to_string(),
     };
     io::Error::new(error.kind(), format!("cannot use UDP port {UDP_PORT} on {name}: {reason}"))
+}
+
+/// The users who have a socket on our port in this network namespace.
+pub fn port_holders() -> Vec<u32> {
+    let tables = ["/proc/net/udp", "/proc/net/udp6"].map(std::fs::read_to_string);
+    tables.iter().flatten().flat_map(|table| owners_of_port(table)).collect()
+}
+
+/// Who is in the way and, after a semicolon, the cure.
+pub fn describe_holder() -> String {
+    name_holder(&port_holders(), std::path::Path::new("/sys/module/rdma_rxe").exists())
 }
 
 /// The users whose sockets a table of /proc/net shows on our port.

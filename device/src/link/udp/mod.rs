@@ -12,6 +12,6 @@ mod steering;
 #[cfg(test)]
 mod tests;
 
-pub use group::Group;
+pub use group::{Group, describe_holder, port_holders};
 pub use receiver::{Datagram, Receiver};
 pub use sender::{Route, Sender};

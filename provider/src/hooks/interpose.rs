@@ -1,0 +1,85 @@
+//! Defines functions in libc's place, each with a way to the definition that it hides.
+
+use std::ffi::{c_char, c_void};
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+/// The next definition of a symbol.
+pub struct Next {
+    name: &'static str,
+    address: AtomicPtr<c_void>,
+}
+
+impl Next {
+    /// `name` ends in a NUL.
+    pub const fn new(name: &'static str) -> Self {
+        Self { name, address: AtomicPtr::new(null_mut()) }
+    }
+
+    #[inline]
+    pub fn address(&self) -> *mut c_void {
+        let address = self.address.load(Relaxed);
+        if address.is_null() { self.resolve() } else { address }
+    }
+
+    #[cold]
+    fn resolve(&self) -> *mut c_void {
+        extern "C" fn missing() -> isize {
+            super::fail(libc::ENOSYS)
+        }
+        // SAFETY: the name ends in a NUL.
+        let mut address =
+            unsafe { libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr().cast::<c_char>()) };
+        if address.is_null() {
+            // SAFETY: it has no preconditions. The program must not find our error there.
+            unsafe { libc::dlerror() };
+            address = missing as *mut c_void;
+        }
+        self.address.store(address, Relaxed);
+        address
+    }
+}
+
+/// Runs a block when the library is loaded.
+macro_rules! on_load {
+    ($body:block) => {
+        const _: () = {
+            extern "C" fn run() $body
+
+            #[used]
+            #[unsafe(link_section = ".init_array")]
+            static ENTRY: extern "C" fn() = run;
+        };
+    };
+}
+
+/// `fn [names](arguments) -> type = |next| body;` defines each name. In the body, which is an
+/// unsafe context with the C function's own contract, `next` is the definition that it hides.
+///
+/// That is looked up at load time, since `dlsym` is not safe in a signal handler. Optional
+/// arguments are declared as plain ones, which Linux's calling conventions allow.
+macro_rules! interpose {
+    ($(fn [$($name:ident),+] $arguments:tt -> $result:ty = |$next:pat_param| $body:expr;)+) => {
+        $($(interpose!(@one $name $arguments $result, $next, $body);)+)+
+    };
+    (@one $name:ident ($($argument:ident: $type:ty),* $(,)?) $result:ty, $next:pat, $body:expr) => {
+        const _: () = {
+            use $crate::hooks::interpose::Next;
+            type Function = unsafe extern "C-unwind" fn($($type),*) -> $result;
+
+            static NEXT: Next = Next::new(concat!(stringify!($name), "\0"));
+            on_load!({
+                NEXT.address();
+            });
+
+            #[unsafe(no_mangle)]
+            unsafe extern "C-unwind" fn $name($($argument: $type),*) -> $result {
+                // SAFETY: the hidden function has this signature, and our caller keeps its contract.
+                unsafe {
+                    let $next = std::mem::transmute::<*mut std::ffi::c_void, Function>(NEXT.address());
+                    $body
+                }
+            }
+        };
+    };
+}
