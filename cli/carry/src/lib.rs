@@ -1,0 +1,44 @@
+//! Puts the freshly built library inside the command, as `cargo install` installs only executables.
+//!
+//! A build script may run before the library is linked, so it could only build it a second time.
+//! A macro runs afterwards.
+
+#![forbid(unsafe_code)]
+
+use std::hash::{DefaultHasher, Hasher};
+use std::path::PathBuf;
+use std::{env, fs};
+
+use proc_macro::TokenStream;
+
+/// Expands to the library's bytes and a hash of them: `(&[u8], u64)`.
+#[proc_macro]
+pub fn library(_: TokenStream) -> TokenStream {
+    let links = env::args().any(|word| word.starts_with("--emit=") && word.contains("link"));
+    let code = match newest_library() {
+        // `cargo check` and `cargo doc` build no library, and no executable either.
+        _ if !links => "(&[], 0)".into(),
+        None => r#"compile_error!("libferroce.so is not among the built dependencies")"#.into(),
+        Some(path) => {
+            let mut hasher = DefaultHasher::new();
+            hasher.write(&fs::read(&path).expect("the library is readable"));
+            format!("(include_bytes!({path:?}), {})", hasher.finish())
+        }
+    };
+    code.parse().expect("the expansion is valid Rust")
+}
+
+/// Its name has a hash in it when the source is a git repository.
+fn newest_library() -> Option<PathBuf> {
+    let directories =
+        env::args().filter_map(|word| fs::read_dir(word.strip_prefix("dependency=")?).ok());
+    let libraries = directories.flatten().flatten().filter(|entry| {
+        let name = entry.file_name();
+        let hash =
+            name.to_str().and_then(|name| name.strip_prefix("libferroce")?.strip_suffix(".so"));
+        hash.is_some_and(|hash| hash.is_empty() || hash.starts_with('-'))
+    });
+    let newest =
+        libraries.max_by_key(|entry| entry.metadata().and_then(|file| file.modified()).ok());
+    newest?.path().canonicalize().ok()
+}

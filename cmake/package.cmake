@@ -1,0 +1,17 @@
+# The Debian package. It leaves the driver file out: `ferroce install` is the user's decision.
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The ferroce developers <ferroce@invalid>" CACHE STRING "The package's maintainer")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Soft-RoCE without a module, root or a NIC")
+set(CPACK_PACKAGE_DESCRIPTION "Runs unmodified libibverbs programs on a built-in RDMA device,
+and is a provider for the kernel's rxe devices.")
+set(CPACK_COMPONENTS_ALL main)
+set(CPACK_DEB_COMPONENT_INSTALL ON)
+set(CPACK_DEBIAN_MAIN_PACKAGE_NAME ferroce)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION net)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "libibverbs1 (>= 39)")
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "ibverbs-utils, librdmacm1")
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA "${CMAKE_CURRENT_LIST_DIR}/prerm")
+set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
+include(CPack)
