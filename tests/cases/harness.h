@@ -5,6 +5,7 @@
  *   prog NAME...    run the named cases
  *
  *   CASE_DEV        device name (default: the first device)
+ *   CASE_EXCEPT     one case to leave out
  *   CASE_SECONDS    time limit of an ordinary case (default 30); every other
  *                   limit and wait is in proportion to it
  *

@@ -55,15 +55,21 @@ impl Guest {
              ip address add 10.77.0.1/24 dev net0
              ip link set net0 up
              rdma link add rxe0 type rxe netdev net0
-             chmod a+rw /dev/infiniband/*
-             mv {C_PROVIDER} {C_PROVIDER}.away"
+             chmod a+rw /dev/infiniband/*"
         ));
-        Self { host, _cores: cores }
+        let guest = Self { host, _cores: cores };
+        guest.remove_c_provider();
+        guest
     }
 
     /// One program, given as shell words, with ferroce as the provider for `rxe0`.
     pub fn on_rxe(&self, words: &str) -> Command {
         self.program(words).env("RDMAV_DRIVERS", &staged("libferroce"))
+    }
+
+    /// Undoes [`Guest::restore_c_provider`].
+    pub fn remove_c_provider(&self) {
+        self.configure(&format!("mv {C_PROVIDER} {C_PROVIDER}.away"));
     }
 
     /// Puts the C provider back, so that it serves [`Host::program`].

@@ -9,9 +9,9 @@ use rustix::fs::Mode;
 use rustix::process::{Pid, Signal};
 use tempfile::TempDir;
 
-use crate::command::Command;
 use crate::guest::Qemu;
 use crate::namespace::Namespace;
+use crate::{Command, Process, Ready};
 
 /// A host of its own, with its own agent. Dropping it ends everything that runs there.
 #[derive(Clone)]
@@ -140,6 +140,19 @@ impl Host {
                 && words.next() == Some("agent")
         };
         self.processes().into_iter().find(is_agent)
+    }
+
+    /// Runs the agent in the foreground, so that the port's counters outlast the programs.
+    pub fn start_agent(&self) -> Process {
+        let mut agent = self.program("ferroce agent").spawn();
+        agent.wait_ready(Ready::Script("grep -q @ferroce/ /proc/net/unix"));
+        agent
+    }
+
+    /// The bytes that the built-in device has sent since its agent started.
+    pub fn bytes_sent(&self) -> u64 {
+        let counter = "cat /sys/class/infiniband/ferroce0/ports/1/counters/port_xmit_data";
+        4 * self.ferroce(counter).succeeds().number_after("") as u64
     }
 
     /// The stem of the names of a new job's files.

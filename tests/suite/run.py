@@ -1,6 +1,6 @@
 """Run rdma-core's own vendor-neutral Python tests, as Debian ships them.
 
-    run.py [--dev NAME] [--gid INDEX] [--netdev IFNAME] [--only REGEX] [--except REGEX]
+    run.py [--dev NAME] [--gid INDEX] [--netdev IFNAME] [--only REGEX]
 
 Each test runs in a child of its own, under a time limit. Prints one tab-separated line per
 test (name, outcome, reason), then the totals; exits 1 if any test failed. --netdev names the
@@ -86,14 +86,13 @@ def main() -> int:
     options = argparse.ArgumentParser(usage=__doc__)
     options.add_argument("--netdev")
     options.add_argument("--only", default="")
-    options.add_argument("--except", dest="excluded", default="^$")
     own, sys.argv[1:] = options.parse_known_args()
     if not SHIPPED.is_dir():
         sys.exit(f"{SHIPPED} is missing: install python3-pyverbs, with its documentation")
     totals: collections.Counter[str] = collections.Counter()
     with tempfile.TemporaryDirectory() as root:
         for name, test in load_tests(Path(root), own.netdev).items():
-            if re.search(own.only, name) and not re.search(own.excluded, name):
+            if re.search(own.only, name):
                 line = judge_in_child(test)
                 totals[line.split("\t")[0]] += 1
                 print(f"{name}\t{line}", flush=True)

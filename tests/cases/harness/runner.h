@@ -70,13 +70,14 @@ static inline enum verdict run_case(const struct test_case *c)
 
 static inline int run_cases(const struct test_case *cases, size_t count, int argc, char **argv)
 {
-	const char *seconds = getenv("CASE_SECONDS");
+	const char *seconds = getenv("CASE_SECONDS"), *except = getenv("CASE_EXCEPT");
 	int totals[SKIPPED + 1] = { 0 };
 
 	if (seconds && atof(seconds) > 0)
 		case_seconds = atof(seconds);
 	for (size_t i = 0; argc == 1 && i < count; i++)
-		totals[run_case(&cases[i])]++;
+		if (!except || strcmp(except, cases[i].name))
+			totals[run_case(&cases[i])]++;
 	for (int arg = 1; arg < argc; arg++) {
 		size_t i = 0;
 
