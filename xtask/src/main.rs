@@ -1,3 +1,29 @@
-//! Development tasks.
+//! Development tasks: `cargo xtask demo`, `test` and `bench`. Each installs what it needs.
 
-fn main() {}
+mod bench;
+mod demo;
+mod lint;
+mod packages;
+mod shell;
+mod test;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about = "Development tasks for ferroce")]
+enum Task {
+    /// Build, then run ibv_devinfo, a ping-pong and a bandwidth test on the built-in device
+    Demo,
+    /// Run the linters and the unit, loom and end-to-end tests
+    Test(test::Options),
+    /// Measure ferroce beside its peers, and print Markdown tables
+    Bench(bench::Options),
+}
+
+fn main() -> anyhow::Result<()> {
+    match Task::parse() {
+        Task::Demo => demo::run(),
+        Task::Test(options) => test::run(&options),
+        Task::Bench(options) => bench::run(&options),
+    }
+}
