@@ -11,8 +11,7 @@ use crate::shell::{Run, cargo, command, target_dir};
 
 pub fn rust() -> Result<()> {
     packages::rust_linters()?;
-    let manifests = ["Cargo.toml", "fuzz/Cargo.toml"];
-    for manifest in manifests {
+    for manifest in ["Cargo.toml", "fuzz/Cargo.toml"] {
         cargo(&format!("fmt --all --check --manifest-path {manifest}")).run()?;
         cargo(&format!("clippy --workspace --all-targets --locked --manifest-path {manifest}"))
             .arg("--target-dir")
@@ -37,7 +36,7 @@ pub fn python() -> Result<()> {
 
 pub fn c() -> Result<()> {
     let options = "--quiet --error-exitcode=1 --inline-suppr --enable=warning,portability \
-                   --library=gnu,posix --max-configs=1 -j2 -I tests/cases";
+                   --max-configs=1 -j2 -I tests/cases";
     command("cppcheck", options).args(sources("c")).run()
 }
 
