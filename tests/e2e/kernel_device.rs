@@ -3,6 +3,7 @@
 use ferroce_tests::{Guest, Kernel, Ready, Release, SuiteResult, pair, quote};
 
 use crate::provider_cases;
+use crate::stock_tools::PERFTEST;
 
 #[test]
 fn works_on_linux_6_1() {
@@ -43,7 +44,7 @@ fn stock_tools_run(guest: &Guest) {
             assert!(!output.expect("50 iters").contains("invalid data"), "{output}");
         }
     }
-    for tool in ["ib_send_lat", "ib_write_bw", "ib_read_bw", "ib_atomic_lat"] {
+    for tool in PERFTEST {
         let [_, client] = both_ends(format!("{tool} -x {} -F -n 50", Guest::GID));
         client.expect("rxe0").expect(" 50 ");
     }

@@ -4,6 +4,17 @@ use std::fs;
 
 use ferroce_tests::{Host, Output, Process, Ready, pair, reserve_cores, wait_until};
 
+pub const PERFTEST: [&str; 8] = [
+    "ib_send_lat",
+    "ib_send_bw",
+    "ib_write_lat",
+    "ib_write_bw",
+    "ib_read_lat",
+    "ib_read_bw",
+    "ib_atomic_lat",
+    "ib_atomic_bw",
+];
+
 /// Runs a tool as server and as client, and returns what the client printed.
 fn both_ends(host: &Host, tool: &str) -> Output {
     let client = host.ferroce(&format!("{tool} 127.0.0.1"));
@@ -56,11 +67,8 @@ fn ping_pongs_deliver_their_data() {
 #[test]
 fn perftest_runs_every_operation() {
     let host = Host::new();
-    for operation in ["send", "write", "read", "atomic"] {
-        for kind in ["lat", "bw"] {
-            let output = both_ends(&host, &format!("ib_{operation}_{kind} -F -n 300"));
-            output.expect("ferroce0").expect(" 300 ");
-        }
+    for tool in PERFTEST {
+        both_ends(&host, &format!("{tool} -F -n 300")).expect("ferroce0").expect(" 300 ");
     }
 }
 

@@ -122,6 +122,7 @@ impl Options {
         let mut test = cargo("test --locked --package ferroce-tests --test e2e --config");
         test.arg(format!("target.'cfg(unix)'.runner={:?}", root_prefix()));
         self.add_test_options(&mut test);
-        test.arg(E2E_THREADS).run()
+        // A failure shows the command and its output. Where the test bed noticed is only noise.
+        test.env("RUST_BACKTRACE", "0").arg(E2E_THREADS).run()
     }
 }
