@@ -2,7 +2,7 @@
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The ferroce developers <ferroce@invalid>" CACHE STRING "The package's maintainer")
 set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Soft-RoCE without a module, root or a NIC")
-set(CPACK_PACKAGE_DESCRIPTION "Runs unmodified libibverbs programs on a built-in RDMA device,
+set(CPACK_COMPONENT_MAIN_DESCRIPTION "Runs unmodified libibverbs programs on a built-in RDMA device,
 and is a provider for the kernel's rxe devices.")
 set(CPACK_COMPONENTS_ALL main)
 set(CPACK_DEB_COMPONENT_INSTALL ON)

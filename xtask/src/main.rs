@@ -1,8 +1,9 @@
-//! Development tasks: `cargo xtask demo`, `test` and `bench`. Each installs what it needs.
+//! Development tasks: `cargo xtask demo`, `test`, `bench` and `package`. Each installs what it needs.
 
 mod bench;
 mod demo;
 mod lint;
+mod package;
 mod packages;
 mod shell;
 mod test;
@@ -20,6 +21,8 @@ enum Task {
     Test(test::Options),
     /// Measure ferroce beside its peers, and print Markdown tables
     Bench(bench::Options),
+    /// Make a Debian package in target/package
+    Package,
 }
 
 fn main() -> ExitCode {
@@ -27,6 +30,7 @@ fn main() -> ExitCode {
         Task::Demo => demo::run(),
         Task::Test(options) => test::run(&options),
         Task::Bench(options) => bench::run(&options),
+        Task::Package => package::run(),
     };
     if let Err(error) = outcome {
         eprintln!("error: {error:#}");

@@ -9,7 +9,7 @@ use clap::ValueEnum;
 use ferroce_tests::checkout;
 
 use crate::lint;
-use crate::packages::{self, DEMO, LINTERS, MIDDLEWARE, TEST_BED, TESTS};
+use crate::packages::{self, DEMO, LINTERS, MIDDLEWARE, PACKAGING, TEST_BED, TESTS};
 use crate::shell::{Run, build_release, cargo, root_prefix, target_dir};
 
 #[derive(clap::Args)]
@@ -65,7 +65,7 @@ impl Stage {
         match self {
             Self::Lint => &[DEMO, LINTERS],
             Self::Unit | Self::Loom => &[DEMO, TEST_BED],
-            Self::E2e => &[DEMO, TEST_BED, MIDDLEWARE, TESTS],
+            Self::E2e => &[DEMO, TEST_BED, MIDDLEWARE, TESTS, PACKAGING],
         }
     }
 }
