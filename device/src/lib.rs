@@ -3,6 +3,7 @@
 #![deny(unsafe_code)]
 
 pub mod agent;
+pub mod cm;
 pub mod counters;
 pub mod link;
 pub mod memory;

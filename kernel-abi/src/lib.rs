@@ -10,6 +10,7 @@ pub mod ring;
 pub mod rxe;
 pub mod state;
 mod sync;
+pub mod ucm;
 pub mod verbs;
 
 pub use rustix::io::{Errno, Result};

@@ -3,6 +3,7 @@
 //! There is one for each user and network namespace. It hands out QP numbers, introduces processes
 //! to each other, keeps XRC domains, multicast groups and connections, and cleans up after the dead.
 
+pub mod cm;
 mod connect;
 mod protocol;
 mod query;

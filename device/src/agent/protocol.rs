@@ -3,13 +3,14 @@
 //! The agent opens with [`GREETING`]. Then each [`Request`] gets one `Result<_, Refusal>`. What the
 //! agent says unasked, a [`Bulletin`], travels on a second socket.
 
+use std::ffi::OsString;
 use std::io;
-use std::net::Ipv6Addr;
+use std::net::{Ipv6Addr, SocketAddr};
 
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
-use super::Endpoint;
+use super::{Endpoint, cm};
 use crate::status::ProcessReport;
 
 /// Both sides must agree on every byte. Raise the number with any change to a message.
@@ -82,6 +83,16 @@ pub enum Request {
         token: u64,
         report: ProcessReport,
     },
+    /// Port zero asks for any. Answer: an rdma_cm ID and the port.
+    Bind {
+        space: u16,
+        address: SocketAddr,
+        sharing: cm::Sharing,
+    },
+    Cm {
+        id: u32,
+        command: cm::Command,
+    },
 }
 
 /// What the agent must know of a process's launch.
@@ -89,6 +100,8 @@ pub enum Request {
 pub struct Launch {
     pub device: String,
     pub netdev: Option<Interface>,
+    pub fault: Option<String>,
+    pub capture: Option<OsString>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -121,6 +134,7 @@ pub enum Bulletin {
     Report {
         token: u64,
     },
+    Cm(cm::Notice),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -10,11 +10,11 @@ use rustix::io::{Errno, retry_on_intr};
 use rustix::net::RecvFlags;
 use serde::de::DeserializeOwned;
 
-use super::Endpoint;
 use super::connect::{call, connect_or_spawn};
 use super::protocol::{Bulletin, Interface, Introduction, Launch, Request};
 use super::socket::{self, exactly, is_errno};
 use super::table::Table;
+use super::{Endpoint, cm};
 use crate::port::Port;
 use crate::status::ProcessReport;
 use crate::sys::Descriptor;
@@ -51,6 +51,8 @@ pub enum Notice {
     Report {
         token: u64,
     },
+    /// For [`Cm::handle`](crate::cm::Cm::handle).
+    Cm(cm::Notice),
 }
 
 /// The agent releases all that a session holds when it is dropped, or its process ends.
@@ -69,6 +71,8 @@ impl Session {
         let launch = Launch {
             device: port.name().to_owned(),
             netdev: netdev.map(|found| Interface { name: found.name.clone(), index: found.index }),
+            fault: port.options().fault.map(|spec| spec.to_string()),
+            capture: port.options().capture.clone().map(Into::into),
         };
         let calls = Descriptor::new(connect_or_spawn()?)?;
         let (id, descriptors) = call(&calls, &Request::Attach(launch), &[wake, presence])?;
@@ -113,6 +117,7 @@ impl Session {
             Bulletin::Gone { process } => Notice::Gone { process },
             Bulletin::XrcEvent { qpn, event } => Notice::XrcEvent { qpn, event },
             Bulletin::Report { token } => Notice::Report { token },
+            Bulletin::Cm(notice) => Notice::Cm(notice),
         }))
     }
 

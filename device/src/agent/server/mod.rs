@@ -1,12 +1,14 @@
 //! The agent's process: one thread, which waits for events and never for a client.
 
 mod blocks;
+mod cm;
 mod holders;
 mod multicast;
 mod outbox;
 mod process;
 mod requests;
 mod survey;
+mod wire;
 mod xrc;
 
 use std::collections::BTreeMap;
@@ -65,6 +67,8 @@ enum Source {
     Listener,
     Calls(u32),
     Bulletins(u32),
+    /// By interface index.
+    Wire(u32),
 }
 
 impl Source {
@@ -73,6 +77,7 @@ impl Source {
             Self::Listener => (0, 0),
             Self::Calls(client) => (1, client),
             Self::Bulletins(client) => (2, client),
+            Self::Wire(interface) => (3, interface),
         };
         EventData::new_u64(kind << 32 | u64::from(number))
     }
@@ -81,7 +86,8 @@ impl Source {
         match (token.u64() >> 32, token.u64() as u32) {
             (0, _) => Self::Listener,
             (1, client) => Self::Calls(client),
-            (_, client) => Self::Bulletins(client),
+            (2, client) => Self::Bulletins(client),
+            (_, interface) => Self::Wire(interface),
         }
     }
 }
@@ -103,6 +109,8 @@ struct Agent {
     blocks: blocks::Blocks,
     xrc: xrc::Domains,
     groups: multicast::Groups,
+    wire: wire::Wire,
+    cm: cm::Service,
     surveys: BTreeMap<u32, survey::Survey>,
     /// By the processes that have ended.
     counted_before: Totals,
@@ -117,6 +125,8 @@ impl Agent {
         let (table, table_file) = Shared::<Table>::create("ferroce-table")?;
         let table = Rc::new(table);
         Ok(Self {
+            wire: wire::Wire::new(poller.clone()),
+            cm: cm::Service::new(),
             poller,
             listener,
             last_client: 0,
@@ -136,9 +146,9 @@ impl Agent {
         let mut events = Vec::with_capacity(64);
         loop {
             let now = Instant::now();
-            self.finish_surveys(now);
+            let due = self.advance(now);
             let exit = (exit_when_idle && self.clients.is_empty()).then(|| self.last_busy + LINGER);
-            let deadline = self.surveys.values().map(|survey| survey.deadline).chain(exit).min();
+            let deadline = due.into_iter().chain(exit).min();
             let timeout = deadline.and_then(|at| at.saturating_duration_since(now).try_into().ok());
             match epoll::wait(&self.poller, spare_capacity(&mut events), timeout.as_ref()) {
                 Ok(0) if exit.is_some_and(|exit| Instant::now() >= exit) => return Ok(()),
@@ -149,6 +159,17 @@ impl Agent {
                 self.handle(Source::from_token(event.data), event.flags);
             }
         }
+    }
+
+    /// Does what the last events and the clock call for, and says when more will be due.
+    fn advance(&mut self, now: Instant) -> Option<Instant> {
+        let due = self.cm.advance(&mut self.wire);
+        for (process, notice) in std::mem::take(&mut self.cm.notices) {
+            self.tell(process, &Bulletin::Cm(notice));
+        }
+        self.wire.close_unused(|interface| self.cm.uses(interface));
+        self.finish_surveys(now);
+        self.surveys.values().map(|survey| survey.deadline).chain(due).min()
     }
 
     fn handle(&mut self, source: Source, flags: EventFlags) {
@@ -166,6 +187,14 @@ impl Agent {
             }
             Source::Calls(client) => self.hear(client),
             Source::Bulletins(client) => self.remove(client),
+            Source::Wire(interface) => {
+                for arrival in self.wire.receive(interface) {
+                    match arrival {
+                        Ok((peer, message)) => self.cm.receive(peer, message),
+                        Err(reason) => self.cm.counters.count_drop(reason),
+                    }
+                }
+            }
         }
     }
 
@@ -208,6 +237,10 @@ impl Agent {
         self.last_busy = Instant::now();
         self.counted_before += process.presence.totals();
         self.blocks.forget(id);
+        self.wire.forget(id, &self.groups);
+        // If this fails, the old steering still serves every block that is left.
+        let _ = self.wire.steer(&self.blocks);
+        self.cm.forget(id);
         self.xrc.forget(id);
         self.groups.forget(id);
         for other in process.acquaintances {

@@ -46,6 +46,13 @@ impl Groups {
             .collect()
     }
 
+    pub fn joined_by(&self, member: Endpoint) -> impl Iterator<Item = Ipv6Addr> {
+        self.members
+            .iter()
+            .filter(move |(_, members)| members.contains(member))
+            .map(|(&gid, _)| gid)
+    }
+
     pub fn forget(&mut self, process: u32) {
         self.members.retain(|_, members| members.retain(|member| member.process != process));
         self.announce_change();

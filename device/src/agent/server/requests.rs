@@ -60,6 +60,7 @@ impl Agent {
 
             Request::ClaimBlock { lane } => {
                 let block = self.blocks.claim(endpoint(client, lane)?).ok_or(Errno::NOMEM)?;
+                self.wire.steer(&self.blocks)?;
                 answer(block)
             }
             Request::Locate { block } => match self.blocks.owner(block) {
@@ -73,7 +74,12 @@ impl Agent {
                 let [ring] = exactly(descriptors)?;
                 done(self.offer_ring(endpoint(client, from_lane)?, to, ring))
             }
-            Request::WireSocket { .. } => Err(Errno::OPNOTSUPP.into()),
+            Request::WireSocket { lane } => {
+                let netdev = self.processes[&client].launch.netdev.as_ref().ok_or(Errno::NODEV)?;
+                let socket = self.wire.socket(netdev, endpoint(client, lane)?)?;
+                self.wire.steer(&self.blocks)?;
+                answer_with((), vec![Rc::new(socket)])
+            }
 
             Request::OpenXrcd { inode, create, exclusive } => {
                 done(self.xrc.open(client, inode, create, exclusive))
@@ -96,6 +102,11 @@ impl Agent {
             Request::Leave { gid, lane } => done(self.groups.leave(gid, endpoint(client, lane)?)),
             Request::Members { gid } => answer(self.groups.member_blocks(gid, &self.blocks)),
 
+            Request::Bind { space, address, sharing } => {
+                done(self.cm.bind(client, space, address, sharing))
+            }
+            Request::Cm { id, command } => done(self.cm.execute(client, id, command)),
+
             Request::Report { token, report } => {
                 self.take_report(client, token, report);
                 answer(())
@@ -116,6 +127,7 @@ impl Agent {
             descriptors: [wake, presence].map(Rc::new),
             acquaintances: BTreeSet::new(),
         };
+        self.cm.attach(id, process.pid, &process.launch);
         self.processes.insert(id, process);
         answer_with(id, vec![self.table_file.clone(), Rc::new(theirs)])
     }

@@ -20,6 +20,7 @@ pub struct Survey {
 impl Agent {
     pub(super) fn port_counters(&self) -> Totals {
         let mut sum = self.counted_before;
+        sum += self.cm.counters.totals();
         self.processes.values().for_each(|process| sum += process.presence.totals());
         sum
     }
