@@ -4,6 +4,8 @@
 
 mod connection;
 mod manager;
+#[cfg(test)]
+mod tests;
 
 use serde::{Deserialize, Serialize};
 use wire::Path;
