@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
-use device::agent::{self, ProcessStatus, Status};
+use device::agent::{self, Listener, ProcessStatus, Status};
 use device::counters::{Counter, DropReason, Totals};
 use device::status::{Depth, PeerReport, QpReport};
 use serde_json::{Map, Value, json};
@@ -50,6 +50,7 @@ fn process_json(process: &ProcessStatus) -> Value {
         "netdev": process.netdev,
         "responding": process.report.is_some(),
         "qps": qps(process).collect::<Vec<_>>(),
+        "listeners": process.listeners,
         "counters": object(counts(&process.counters)),
         "drops": object(drops(&process.counters)),
     })
@@ -68,6 +69,14 @@ fn write_tables(status: &Status, out: &mut impl Write) -> io::Result<()> {
     let rows =
         status.processes.iter().flat_map(|process| qps(process).map(|qp| qp_row(process.pid, qp)));
     write_table(out, heading, rows)?;
+
+    let rows = status.processes.iter().flat_map(|process| {
+        let row = |it: &Listener| {
+            [process.pid.to_string(), it.port_space.clone(), it.address.to_string()]
+        };
+        process.listeners.iter().map(row)
+    });
+    write_table(out, ["PID", "PORT SPACE", "LISTENING ON"], rows)?;
 
     let row = |(name, number): (&str, u64)| [name.into(), number.to_string()];
     write_table(out, ["COUNTER", "TOTAL"], counts(&status.counters).map(row))?;

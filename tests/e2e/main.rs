@@ -1,11 +1,14 @@
 //! End-to-end tests through the real libibverbs, one module a topic. See `docs/testing.md`.
 
+mod agent;
 mod command;
 mod hooks;
 mod install;
 mod kernel_device;
 mod middleware;
 mod provider_cases;
+mod rdma_cm;
+mod rdma_cm_tools;
 mod stock_tools;
 mod test_bed;
 mod upstream_suite;

@@ -16,7 +16,7 @@ pub mod table;
 use serde::{Deserialize, Serialize};
 
 pub use protocol::Request;
-pub use query::{ProcessStatus, Status, is_running, port_counters, status};
+pub use query::{Listener, ProcessStatus, Status, is_running, port_counters, status};
 pub use server::serve;
 pub use session::{Contact, Notice, Session};
 

@@ -1,6 +1,7 @@
 //! Questions that need no session, and start no agent.
 
 use std::io;
+use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
 
@@ -25,12 +26,21 @@ pub struct ProcessStatus {
     pub device: String,
     pub netdev: Option<String>,
     pub counters: Totals,
+    pub listeners: Vec<Listener>,
     /// `None` if the process did not answer in time, as when it is stopped.
     pub report: Option<ProcessReport>,
 }
 
 pub fn is_running() -> bool {
     matches!(connect(), Ok(Some(_)))
+}
+
+/// A listening `rdma_cm_id`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Listener {
+    /// `TCP`, `UDP`, `IB` or `IPOIB`.
+    pub port_space: String,
+    pub address: SocketAddr,
 }
 
 /// `None` if no agent runs.

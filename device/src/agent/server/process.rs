@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::outbox::Outbox;
 use crate::agent::protocol::{Bulletin, Introduction, Launch};
-use crate::agent::{Endpoint, ProcessStatus};
+use crate::agent::{Endpoint, Listener, ProcessStatus};
 use crate::presence::Presence;
 use crate::sys::shared::Shared;
 
@@ -31,7 +31,7 @@ impl Process {
     }
 
     /// What the agent knows without asking.
-    pub fn status(&self) -> ProcessStatus {
+    pub fn status(&self, listeners: Vec<Listener>) -> ProcessStatus {
         let command = std::fs::read(format!("/proc/{}/comm", self.pid)).unwrap_or_default();
         ProcessStatus {
             pid: self.pid,
@@ -39,6 +39,7 @@ impl Process {
             device: self.launch.device.clone(),
             netdev: self.launch.netdev.as_ref().map(|netdev| netdev.name.clone()),
             counters: self.presence.totals(),
+            listeners,
             report: None,
         }
     }

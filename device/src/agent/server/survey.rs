@@ -29,7 +29,7 @@ impl Agent {
         let mut processes = BTreeMap::new();
         for (&id, process) in &mut self.processes {
             process.tell(&Bulletin::Report { token: client.into() });
-            processes.insert(id, process.status());
+            processes.insert(id, process.status(self.cm.listeners(id)));
         }
         self.surveys.insert(client, Survey { deadline: Instant::now() + PATIENCE, processes });
     }

@@ -16,6 +16,7 @@ use wire::cm::{Addresses, Message, reason};
 use self::owner::{Owner, Packet};
 use self::ports::Ports;
 use super::wire::Wire;
+use crate::agent::Listener;
 use crate::agent::cm::{Command, Notice, Sharing};
 use crate::agent::protocol::Launch;
 use crate::counters::Counters;
@@ -54,6 +55,11 @@ impl Service {
         for id in self.processes.remove(&process).into_iter().flat_map(|(_, ids)| ids) {
             self.release(process, id);
         }
+    }
+
+    pub fn listeners(&self, process: u32) -> Vec<Listener> {
+        let ids = self.processes.get(&process).into_iter().flat_map(|(_, ids)| ids);
+        ids.filter_map(|&id| self.ports.describe_listener(id)).collect()
     }
 
     pub fn uses(&self, interface: u32) -> bool {

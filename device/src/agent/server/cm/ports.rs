@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 
+use kernel_abi::ucm::space;
 use rustix::io::{Errno, Result};
 use transport::cm::Id;
 use wire::cm::service_id;
 
+use crate::agent::Listener;
 use crate::agent::cm::Sharing;
 
 const EPHEMERAL: RangeInclusive<u16> = 32768..=60999;
@@ -67,6 +69,19 @@ impl Ports {
     pub fn listener(&self, service: u64, destination: IpAddr) -> Option<Id> {
         let mut listeners = self.bound_to(service).filter(|(_, binding)| binding.listening);
         listeners.find(|(_, binding)| binding.covers(destination)).map(|(id, _)| id)
+    }
+
+    pub fn describe_listener(&self, id: Id) -> Option<Listener> {
+        let service = *self.services.get(&id)?;
+        let binding = self.bindings.get(&(service, id)).filter(|binding| binding.listening)?;
+        let port_space = match (service >> 16) as u16 {
+            space::TCP => "TCP",
+            space::UDP => "UDP",
+            space::IPOIB => "IPOIB",
+            _ => "IB",
+        };
+        let address = SocketAddr::new(binding.address, service as u16);
+        Some(Listener { port_space: port_space.into(), address })
     }
 
     pub fn unbind(&mut self, id: Id) {
