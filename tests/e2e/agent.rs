@@ -101,7 +101,9 @@ fn without_netdev_no_network_socket_is_bound_or_connected() {
     let mut wired = host.ferroce("rping -s -p 9").option("--netdev net0").spawn();
     wired.wait_ready(Ready::Script(&format!("{sockets} | grep -q :4791")));
     drop(wired);
-    wait_until("the port to be given up", 10, || host.program(sockets).succeeds().stdout.is_empty());
+    wait_until("the port to be given up", 10, || {
+        host.program(sockets).succeeds().stdout.is_empty()
+    });
 }
 
 #[test]

@@ -1,8 +1,6 @@
 //! rdma_cm's own behaviour: its API, its scale, faults, and the kernel's CM as a peer.
 
-use ferroce_tests::{
-    Guest, Host, Kernel, Link, Ready, Release, compile, pair, wait_until,
-};
+use ferroce_tests::{Guest, Host, Kernel, Link, Ready, Release, compile, pair, wait_until};
 
 pub const LISTENING: Ready = Ready::Script("ferroce status | grep -q LISTENING");
 const LISTENING_IN_THE_KERNEL: Ready = Ready::Script("rdma resource show cm_id | grep -q LISTEN");
@@ -38,7 +36,11 @@ fn connections_survive_lost_and_repeated_messages() {
     server.drop_incoming(25);
     client.drop_incoming(25);
     let tool = "ucmatose -c 20 -C 0";
-    pair(server.ferroce(tool), LISTENING, client.ferroce(&format!("{tool} -s {}", server.address())));
+    pair(
+        server.ferroce(tool),
+        LISTENING,
+        client.ferroce(&format!("{tool} -s {}", server.address())),
+    );
     assert!(server.dropped() > 0 && client.dropped() > 0);
 }
 
@@ -54,7 +56,8 @@ fn thousands_of_connections_leave_nothing_behind() {
     for (server, client) in [(&alone, &alone), (&near, &far)] {
         let program = compile("rdma_cm/scale");
         let agent = server.start_agent();
-        let descriptors = || std::fs::read_dir(format!("/proc/{}/fd", agent.pid())).unwrap().count();
+        let descriptors =
+            || std::fs::read_dir(format!("/proc/{}/fd", agent.pid())).unwrap().count();
         let before = descriptors();
         let call = client.ferroce(&format!("{program} {}", server.address())).limit(150);
         for output in pair(server.ferroce(&program), LISTENING, call) {
@@ -94,7 +97,8 @@ fn a_peer_on_another_host_hears_of_a_killed_process() {
 fn a_connection_uses_the_partition_that_both_have() {
     let host = Host::new();
     let end = |role, pkeys| {
-        host.ferroce(&format!("rping {role} -a 127.0.0.1 -V -C 3")).option(&format!("--pkeys {pkeys}"))
+        host.ferroce(&format!("rping {role} -a 127.0.0.1 -V -C 3"))
+            .option(&format!("--pkeys {pkeys}"))
     };
     pair(end("-s", "0xffff,0x8001"), LISTENING, end("-c", "0x0001"));
     let mut server = end("-s", "0x0001").spawn();
@@ -109,7 +113,8 @@ fn a_capture_shows_both_sides_messages() {
         let call = client.ferroce(&format!("rping -c -C 1 -a {}", server.address()));
         pair(server.ferroce("rping -s -C 1"), LISTENING, call.option("--capture cm.pcap"));
         let fields = "-e infiniband.mad.attributeid -e infiniband.cm.req.serviceid.dport";
-        let decoded = client.program(&format!("tshark -r cm.pcap -Y infiniband.mad -T fields {fields}"));
+        let decoded =
+            client.program(&format!("tshark -r cm.pcap -Y infiniband.mad -T fields {fields}"));
         let decoded = decoded.succeeds();
         let kinds: Vec<_> = decoded.stdout.lines().map(str::trim).collect();
         let first = |kind| kinds.iter().position(|found| *found == kind);

@@ -52,7 +52,8 @@ fn mckey_reaches_every_member() {
     near_and_far(|far, near| {
         let _cores = reserve_cores();
         let mckey = |host: &Host, role| {
-            host.ferroce(&format!("stdbuf -oL mckey -m 239.1.2.3 -b {} {role}", host.address())).spawn()
+            host.ferroce(&format!("stdbuf -oL mckey -m 239.1.2.3 -b {} {role}", host.address()))
+                .spawn()
         };
         let [mut first, mut second] = [far, near].map(|host| mckey(host, ""));
         first.wait_ready(Ready::Printed("joined"));
@@ -77,7 +78,8 @@ fn rstream_checks_its_data() {
 #[test]
 fn rcopy_copies_a_file() {
     near_and_far(|server, client| {
-        let original: Vec<_> = (0..3_000_001u32).map(|at| (at ^ at >> 8 ^ at >> 16) as u8).collect();
+        let original: Vec<_> =
+            (0..3_000_001u32).map(|at| (at ^ at >> 8 ^ at >> 16) as u8).collect();
         fs::write(client.dir().join("original"), &original).unwrap();
         let mut receiver = server.ferroce("rcopy").spawn();
         receiver.wait_ready(LISTENING);
