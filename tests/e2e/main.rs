@@ -6,6 +6,7 @@ mod hooks;
 mod install;
 mod kernel_device;
 mod middleware;
+mod network;
 mod provider_cases;
 mod rdma_cm;
 mod rdma_cm_tools;

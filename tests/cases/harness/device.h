@@ -7,9 +7,10 @@ static struct {
 	struct ibv_port_attr port;
 	union ibv_gid gid;
 	int gid_index;
+	struct ibv_global_route route; /* where QPs and AHs lead: at first to the device itself */
 } dev;
 
-/* Opens the device, once per process, and picks its first IPv4-mapped GID. */
+/* Opens the device, once per process, and picks its first IPv4-mapped GID, or else its first. */
 static inline void open_device(void)
 {
 	const char *name = getenv("CASE_DEV");
@@ -29,16 +30,17 @@ static inline void open_device(void)
 	for (dev.gid_index = 0; dev.gid_index < dev.port.gid_tbl_len; dev.gid_index++)
 		if (!ibv_query_gid(dev.context, PORT, dev.gid_index, &dev.gid) &&
 		    IN6_IS_ADDR_V4MAPPED((struct in6_addr *)dev.gid.raw))
-			return;
-	FAIL("the device has no IPv4-mapped GID");
+			break;
+	dev.gid_index %= dev.port.gid_tbl_len;
+	MUST(ibv_query_gid(dev.context, PORT, dev.gid_index, &dev.gid));
+	dev.route = (struct ibv_global_route){
+		.dgid = dev.gid, .sgid_index = dev.gid_index, .hop_limit = 64,
+	};
 }
 
 static inline struct ibv_ah_attr own_address(void)
 {
-	return (struct ibv_ah_attr){
-		.is_global = 1, .port_num = PORT,
-		.grh = { .dgid = dev.gid, .sgid_index = dev.gid_index, .hop_limit = 64 },
-	};
+	return (struct ibv_ah_attr){ .is_global = 1, .port_num = PORT, .grh = dev.route };
 }
 
 static inline struct ibv_cq *make_cq(int entries)
