@@ -6,6 +6,7 @@ use std::io::IoSlice;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
+use device::agent::Request;
 use device::presence::Presence;
 use device::sys::shared::Shared;
 use rustix::event::{EventfdFlags, eventfd};
@@ -14,8 +15,8 @@ use rustix::net::{
     SocketAddrUnix, SocketType,
 };
 
-/// `Request::Attach` for a device with no name and no interface.
-const ATTACH: &[u8] = &[0, 2, 0, 0];
+/// The tag of a message, then `Request::Attach` with no name and no options.
+const ATTACH: &[u8] = &[0, 2, 0, 0, 0, 0];
 
 libfuzzer_sys::fuzz_target!(init: ferroce_fuzz::start_agent(), |input: &[u8]| {
     let wake = eventfd(0, EventfdFlags::CLOEXEC).unwrap();
@@ -23,8 +24,9 @@ libfuzzer_sys::fuzz_target!(init: ferroce_fuzz::start_agent(), |input: &[u8]| {
     let descriptors = [wake.as_fd(), presence.as_fd(), presence.as_fd()];
     let clients = [connect(), connect()];
     send(&clients[0], ATTACH, &descriptors[..2]);
-    assert_eq!(receive(&clients[0])[..2], [0, 0], "the agent refused to attach a client");
-    for (control, message) in ferroce_fuzz::messages(input, 255).take(32) {
+    assert!(receive(&clients[0]).starts_with(&[0, 0]), "the agent refused to attach a client");
+    let messages = ferroce_fuzz::messages(input, 255).take(32);
+    for (control, message) in messages.filter(|(_, message)| !names_a_file(message)) {
         let count = usize::from(control >> 1 & 3);
         send(&clients[usize::from(control & 1)], message, &descriptors[..count]);
     }
@@ -34,6 +36,12 @@ libfuzzer_sys::fuzz_target!(init: ferroce_fuzz::start_agent(), |input: &[u8]| {
     }
     device::agent::port_counters().unwrap();
 });
+
+/// The agent would write a capture to it.
+fn names_a_file(message: &[u8]) -> bool {
+    let request = postcard::from_bytes(message.get(1..).unwrap_or_default());
+    matches!(request, Ok(Request::Attach(launch)) if launch.capture.is_some())
+}
 
 fn connect() -> OwnedFd {
     let socket = net::socket(AddressFamily::UNIX, SocketType::SEQPACKET, None).unwrap();
