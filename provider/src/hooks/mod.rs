@@ -14,6 +14,7 @@ mod metadata;
 mod netlink;
 mod open;
 mod paths;
+mod signal;
 mod uverbs;
 mod view;
 mod working_directory;
