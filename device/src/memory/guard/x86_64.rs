@@ -6,10 +6,12 @@ use super::ferroce_guarded_copy;
 
 global_asm!(include_str!("x86_64.s"), options(raw));
 
+/// Longer copies use `rep movsb`, which takes whole cache lines without first reading them. That
+/// is four times as fast into a ring whose reader shares no cache with the writer.
+const VECTOR_LENGTHS: std::ops::Range<usize> = 65..4096;
+
 unsafe extern "C" {
-    // Both need at least 64 bytes.
     fn ferroce_guarded_copy_avx2(to: *mut u8, from: *const u8, len: usize) -> u32;
-    fn ferroce_guarded_copy_avx512(to: *mut u8, from: *const u8, len: usize) -> u32;
 }
 
 /// Copies `len` bytes. Returns 0, or 1 after a fault.
@@ -20,12 +22,7 @@ unsafe extern "C" {
 pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) -> u32 {
     // SAFETY: the caller vouches for the ranges; the length and the CPU suit the routine chosen.
     unsafe {
-        if len <= 64 {
-            ferroce_guarded_copy(to, from, len)
-        } else if is_x86_feature_detected!("avx512vbmi2") {
-            // CPUs from before VBMI2 lower their clock for 64-byte vectors.
-            ferroce_guarded_copy_avx512(to, from, len)
-        } else if is_x86_feature_detected!("avx2") {
+        if VECTOR_LENGTHS.contains(&len) && is_x86_feature_detected!("avx2") {
             ferroce_guarded_copy_avx2(to, from, len)
         } else {
             ferroce_guarded_copy(to, from, len)

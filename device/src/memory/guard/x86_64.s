@@ -20,44 +20,6 @@
     ret
 .endm
 
-# Copies at least `width` bytes: an unaligned head, aligned stores, an unaligned tail.
-.macro vector_loop move, v0, v1, v2, v3, width
-    \move \v0, [rsi]
-    \move [rdi], \v0
-    mov ecx, edi
-    not ecx
-    and ecx, \width - 1
-    inc ecx
-    lea rax, [rcx + 4 * \width]
-    cmp rax, rdx
-    ja 3f
-    .p2align 5
-2:  \move \v0, [rsi + rcx]
-    \move \v1, [rsi + rcx + \width]
-    \move \v2, [rsi + rcx + 2 * \width]
-    \move \v3, [rsi + rcx + 3 * \width]
-    \move [rdi + rcx], \v0
-    \move [rdi + rcx + \width], \v1
-    \move [rdi + rcx + 2 * \width], \v2
-    \move [rdi + rcx + 3 * \width], \v3
-    mov rcx, rax
-    add rax, 4 * \width
-    cmp rax, rdx
-    jbe 2b
-3:  cmp rcx, rdx
-    je 6f
-    sub rdx, \width
-    jmp 5f
-4:  \move \v0, [rsi + rcx]
-    \move [rdi + rcx], \v0
-    add rcx, \width
-5:  cmp rcx, rdx
-    jb 4b
-    \move \v0, [rsi + rdx]
-    \move [rdi + rdx], \v0
-6:  xor eax, eax
-.endm
-
 .cfi_startproc
 
 routine ferroce_guarded_copy
@@ -91,14 +53,43 @@ routine ferroce_guarded_copy
     rep movsb
     ret
 
+# Copies at least 32 bytes: an unaligned head, aligned stores, an unaligned tail.
 routine ferroce_guarded_copy_avx2
-    vector_loop vmovdqu, ymm0, ymm1, ymm2, ymm3, 32
+    vmovdqu ymm0, [rsi]
+    vmovdqu [rdi], ymm0
+    mov ecx, edi
+    not ecx
+    and ecx, 31
+    inc ecx
+    lea rax, [rcx + 128]
+    cmp rax, rdx
+    ja 3f
+    .p2align 5
+2:  vmovdqu ymm0, [rsi + rcx]
+    vmovdqu ymm1, [rsi + rcx + 32]
+    vmovdqu ymm2, [rsi + rcx + 64]
+    vmovdqu ymm3, [rsi + rcx + 96]
+    vmovdqu [rdi + rcx], ymm0
+    vmovdqu [rdi + rcx + 32], ymm1
+    vmovdqu [rdi + rcx + 64], ymm2
+    vmovdqu [rdi + rcx + 96], ymm3
+    mov rcx, rax
+    add rax, 128
+    cmp rax, rdx
+    jbe 2b
+3:  cmp rcx, rdx
+    je 6f
+    sub rdx, 32
+    jmp 5f
+4:  vmovdqu ymm0, [rsi + rcx]
+    vmovdqu [rdi + rcx], ymm0
+    add rcx, 32
+5:  cmp rcx, rdx
+    jb 4b
+    vmovdqu ymm0, [rsi + rdx]
+    vmovdqu [rdi + rdx], ymm0
+6:  xor eax, eax
     vzeroupper
-    ret
-
-# The upper sixteen registers need no vzeroupper.
-routine ferroce_guarded_copy_avx512
-    vector_loop vmovdqu64, zmm16, zmm17, zmm18, zmm19, 64
     ret
 
 routine ferroce_guarded_publish
@@ -142,5 +133,4 @@ routine ferroce_guarded_fault
 
 .purgem routine
 .purgem both_ends
-.purgem vector_loop
 .popsection
