@@ -2,6 +2,7 @@
 
 mod agent;
 mod command;
+mod features;
 mod hooks;
 mod install;
 mod kernel_device;
@@ -10,6 +11,8 @@ mod network;
 mod provider_cases;
 mod rdma_cm;
 mod rdma_cm_tools;
+mod semantics;
 mod stock_tools;
+mod survival;
 mod test_bed;
 mod upstream_suite;
