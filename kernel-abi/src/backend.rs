@@ -16,6 +16,9 @@ use crate::verbs::{
 };
 use crate::{Errno, Result};
 
+/// A resize fails with this when the old ring is gone and the new one cannot be reached.
+pub const RING_LOST: Errno = Errno::NOTRECOVERABLE;
+
 /// Names an object to the back end that made it.
 pub type Handle = u32;
 

@@ -31,7 +31,7 @@ impl Dma {
 }
 
 /// `rxe_send_wqe`. The front end has checked the opcode against the queue pair's type, the length
-/// against its limits, and that an atomic has 8 bytes. It leaves alignment and keys to the device.
+/// against its limits, and that an atomic has 8 aligned bytes. It leaves keys to the device.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct SendWqe {
@@ -220,9 +220,7 @@ impl Wc {
 }
 
 /// An entry of a completion queue.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Cqe {
     pub wc: Wc,

@@ -4,6 +4,7 @@
 //! the other's, which it reloads only when the copy says full or empty, and publishes once a batch.
 
 mod consumer;
+mod history;
 mod memory;
 #[cfg(loom)]
 mod model;
@@ -12,6 +13,7 @@ mod producer;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 pub use consumer::{Consumer, Slot};
+pub(crate) use history::History;
 pub use producer::{Producer, SlotMut};
 
 use crate::Result;

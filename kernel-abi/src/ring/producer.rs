@@ -2,8 +2,8 @@
 
 use std::os::fd::BorrowedFd;
 
-use super::Entry;
 use super::memory::Memory;
+use super::{Entry, History};
 use crate::Result;
 use crate::sync::Ordering;
 use crate::verbs::Sge;
@@ -68,6 +68,17 @@ impl<T: Entry> Producer<T> {
         true
     }
 
+    #[inline]
+    pub fn has_staged(&self) -> bool {
+        self.memory.producer().load(Ordering::Relaxed) != self.next
+    }
+
+    /// The newest entry that is not yet published.
+    #[inline]
+    pub fn last_staged(&mut self) -> Option<SlotMut<'_, T>> {
+        self.has_staged().then(|| self.slot(self.next.wrapping_sub(1)))
+    }
+
     /// Shows the staged entries to the consumer.
     #[inline]
     pub fn publish(&mut self) {
@@ -78,6 +89,10 @@ impl<T: Entry> Producer<T> {
     #[inline]
     pub fn discard(&mut self) {
         self.next = self.memory.producer().load(Ordering::Relaxed) & self.memory.mask;
+    }
+
+    pub(crate) fn history(&self) -> History<T> {
+        History::new(self.memory.share())
     }
 
     #[inline]

@@ -7,9 +7,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 pub type Gid = [u8; 16];
 
 /// `ibv_sge`, which is also `rxe_sge`.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Sge {
     pub addr: u64,
