@@ -109,11 +109,11 @@ pub trait Doorbell: Send + Sync {
     fn flush_receives(&self);
 }
 
-/// Lets a device work in the thread that polls. It is called with no queue locked.
+/// Lets a device work in the thread that polls. 
 pub trait Progress: Send + Sync {
-    /// The completion queue is empty; it is looked at again afterwards.
+    /// The completion queue is empty, and unlocked; it is looked at again afterwards.
     fn progress(&self);
-    /// A poll found completions without the device's help.
+    /// A poll found completions without the device's help. This must not block.
     fn note_poll(&self);
 }
 

@@ -1,0 +1,90 @@
+//! Queue pairs.
+
+mod create;
+
+use std::ffi::c_int;
+use std::mem::MaybeUninit;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use kernel_abi::backend::Doorbell;
+use kernel_abi::state::StateCell;
+use kernel_abi::verbs::{Gid, QpAttr, QpAttrMask, QpCap};
+
+pub use create::{create_qp, create_qp_ex, open_qp};
+
+use super::placement::{Home, destroy_queue};
+use super::remote::Remote;
+use crate::boundary::{refuse, status};
+use crate::datapath::{QueueLock, ReceiveQueue, SendQueue};
+use crate::libibverbs::public::{ibv_qp_ex, ibv_qp_init_attr};
+
+#[repr(C)]
+pub struct Qp {
+    pub ibv: ibv_qp_ex,
+    pub state: Arc<StateCell>,
+    pub doorbell: Arc<dyn Doorbell>,
+    pub send: Option<QueueLock<SendQueue>>,
+    pub recv: Option<QueueLock<ReceiveQueue>>,
+    cap: QpCap,
+    signal_all: bool,
+    remote: Remote,
+    home: Home,
+}
+
+impl Qp {
+    pub fn number(&self) -> u32 {
+        self.ibv.qp_base.qp_num
+    }
+}
+
+/// libibverbs updates the public `state` afterwards.
+pub extern "C" fn modify_qp(qp: &Qp, attr: &QpAttr, mask: u32) -> c_int {
+    status(|| {
+        let (backend, handle) = qp.remote.get()?;
+        let mask = QpAttrMask::from_bits(mask)
+            .ok_or_else(|| refuse!(INVAL, "QP {:#x}: unknown bits in the attribute mask {mask:#x}", qp.number()))?;
+        backend.modify_qp(handle, attr, mask)
+    })
+}
+
+/// Every attribute is returned, whatever the mask.
+pub extern "C" fn query_qp(
+    qp: &Qp,
+    attr: &mut MaybeUninit<QpAttr>,
+    _mask: u32,
+    init: &mut MaybeUninit<ibv_qp_init_attr>,
+) -> c_int {
+    status(|| {
+        let (backend, handle) = qp.remote.get()?;
+        attr.write(QpAttr { cap: qp.cap, ..backend.query_qp(handle)? });
+        let base = &qp.ibv.qp_base;
+        init.write(ibv_qp_init_attr {
+            qp_context: base.qp_context.get(),
+            send_cq: base.send_cq,
+            recv_cq: base.recv_cq,
+            srq: base.srq,
+            cap: qp.cap,
+            qp_type: base.qp_type,
+            sq_sig_all: qp.signal_all.into(),
+        });
+        Ok(())
+    })
+}
+
+pub unsafe extern "C" fn destroy_qp(qp: NonNull<Qp>) -> c_int {
+    let command = |qp: &Qp| {
+        let acknowledged = &qp.ibv.qp_base.mutex;
+        qp.remote.destroy(|backend, handle| backend.destroy_qp(handle).map(|read| acknowledged.wait_for([read])))
+    };
+    // SAFETY: the program gives the queue pair up.
+    unsafe { destroy_queue(qp, command) }
+}
+
+pub extern "C" fn attach_mcast(qp: &Qp, group: &Gid, lid: u16) -> c_int {
+    status(|| qp.remote.get().and_then(|(backend, qp)| backend.attach_multicast(qp, group, lid)))
+}
+
+pub extern "C" fn detach_mcast(qp: &Qp, group: &Gid, lid: u16) -> c_int {
+    status(|| qp.remote.get().and_then(|(backend, qp)| backend.detach_multicast(qp, group, lid)))
+}
