@@ -20,7 +20,8 @@ pub fn start() {
         print(&format!("{VARIABLE}={text:?}: {error}; showing warnings"));
         Targets::new().with_default(Level::WARN)
     });
-    let subscriber = tracing_subscriber::fmt().with_max_level(Level::TRACE).with_writer(|| Stderr).finish();
+    let subscriber =
+        tracing_subscriber::fmt().with_max_level(Level::TRACE).with_writer(|| Stderr).finish();
     // Only a second call could fail, and the first has then done the job.
     let _ = tracing::subscriber::set_global_default(subscriber.with(filter));
 }

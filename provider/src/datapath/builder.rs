@@ -32,10 +32,28 @@ const WIDEST_LEVEL: u8 = 1;
 /// The tail of an extended queue pair: the functions that `release` has room for, then its mask.
 pub fn functions(release: &Release) -> [Op; 24] {
     let all = [
-        atomic_cmp_swp as Op, atomic_fetch_add as Op, bind_mw as Op, local_inv as Op, rdma_read as Op,
-        rdma_write as Op, rdma_write_imm as Op, send as Op, send_imm as Op, send_inv as Op, send_tso as Op,
-        set_ud_addr as Op, set_xrc_srqn as Op, set_inline_data as Op, set_inline_data_list as Op, set_sge as Op,
-        set_sge_list as Op, start as Op, complete as Op, abort as Op, atomic_write as Op, flush as Op,
+        atomic_cmp_swp as Op,
+        atomic_fetch_add as Op,
+        bind_mw as Op,
+        local_inv as Op,
+        rdma_read as Op,
+        rdma_write as Op,
+        rdma_write_imm as Op,
+        send as Op,
+        send_imm as Op,
+        send_inv as Op,
+        send_tso as Op,
+        set_ud_addr as Op,
+        set_xrc_srqn as Op,
+        set_inline_data as Op,
+        set_inline_data_list as Op,
+        set_sge as Op,
+        set_sge_list as Op,
+        start as Op,
+        complete as Op,
+        abort as Op,
+        atomic_write as Op,
+        flush as Op,
     ];
     let mut tail = [ptr::null(); _];
     tail[..release.builders].copy_from_slice(&all[..release.builders]);
@@ -46,7 +64,9 @@ pub fn functions(release: &Release) -> [Op; 24] {
 /// The operations that `release` has a builder for.
 pub fn ops_in(release: &Release) -> SendOps {
     let absent = LATE_BUILDERS.iter().filter(|(slot, _)| *slot >= release.builders);
-    absent.fold(SendOps::legal_on(QpType::Rc), |ops, &(_, opcode)| ops.without(SendOps::of(&[opcode])))
+    absent.fold(SendOps::legal_on(QpType::Rc), |ops, &(_, opcode)| {
+        ops.without(SendOps::of(&[opcode]))
+    })
 }
 
 bitflags! {
@@ -136,7 +156,9 @@ unsafe fn build(
         finish(&mut entry)?;
         ring.stage();
         let data = match opcode {
-            WrOpcode::LocalInv | WrOpcode::BindMw | WrOpcode::Flush | WrOpcode::AtomicWrite => Setters::empty(),
+            WrOpcode::LocalInv | WrOpcode::BindMw | WrOpcode::Flush | WrOpcode::AtomicWrite => {
+                Setters::empty()
+            }
             _ if INLINABLE.contains(opcode as u32) => Setters::SGES | Setters::INLINE,
             _ => Setters::SGES,
         };
@@ -157,7 +179,11 @@ unsafe fn build(
 /// # Safety
 /// As for [`resume`].
 #[inline(always)]
-unsafe fn set(qp: &Qp, setter: Setters, apply: impl FnOnce(&mut Entry, bool) -> Result<(), Refusal>) {
+unsafe fn set(
+    qp: &Qp,
+    setter: Setters,
+    apply: impl FnOnce(&mut Entry, bool) -> Result<(), Refusal>,
+) {
     let call = |SendQueue { ring, rules, batch }: &mut SendQueue| {
         require(batch.open.contains(setter), Refusal::StraySetter)?;
         let mut entry = Entry::new(ring.last_staged().ok_or(Refusal::StraySetter)?, rules);
@@ -179,7 +205,8 @@ unsafe extern "C" fn start(qp: &Qp) {
         Err(refusal) => {
             // SAFETY: the lock is refused to every thread.
             let batch = &mut unsafe { send.resume() }.batch;
-            (batch.fault, batch.open, batch.ops) = (Some(refusal), Setters::empty(), SendOps::default());
+            (batch.fault, batch.open, batch.ops) =
+                (Some(refusal), Setters::empty(), SendOps::default());
         }
     }
 }
@@ -187,7 +214,8 @@ unsafe extern "C" fn start(qp: &Qp) {
 unsafe extern "C" fn complete(qp: &Qp) -> c_int {
     // SAFETY: the program is inside the batch, which this ends.
     let mut queue = ManuallyDrop::into_inner(unsafe { resume(qp) });
-    let verdict = queue.batch.fault.map_or(Ok(()), Err).and_then(|()| queue.batch.check_setters_paid());
+    let verdict =
+        queue.batch.fault.map_or(Ok(()), Err).and_then(|()| queue.batch.check_setters_paid());
     let verdict = verdict.and_then(|()| require(qp.state.accepts_sends(), Refusal::BeforeRts));
     queue.batch.reset();
     if let Err(refusal) = verdict {

@@ -12,7 +12,11 @@ use crate::objects::Cq;
 pub unsafe extern "C" fn poll_cq(cq: &Cq, most: c_int, out: *mut Wc) -> c_int {
     let polled = guard(Err(Refusal::Unusable), || {
         // SAFETY: the program passes room for `most` completions.
-        with_progress(cq, #[inline(always)] || unsafe { take(cq, most.max(0) as u32, out) })
+        with_progress(
+            cq,
+            #[inline(always)]
+            || unsafe { take(cq, most.max(0) as u32, out) },
+        )
     });
     polled.map_or_else(|refusal| -refusal.report("ibv_poll_cq", None), |count| count as c_int)
 }
@@ -20,7 +24,10 @@ pub unsafe extern "C" fn poll_cq(cq: &Cq, most: c_int, out: *mut Wc) -> c_int {
 /// Runs `attempt`, which counts completions. If it finds none, a device that works in the polling
 /// thread gets a turn, and then `attempt` gets another.
 #[inline(always)]
-pub(super) fn with_progress(cq: &Cq, attempt: impl Fn() -> Result<u32, Refusal>) -> Result<u32, Refusal> {
+pub(super) fn with_progress(
+    cq: &Cq,
+    attempt: impl Fn() -> Result<u32, Refusal>,
+) -> Result<u32, Refusal> {
     let count = attempt()?;
     let Some(device) = &cq.progress else { return Ok(count) };
     if count != 0 {

@@ -21,9 +21,24 @@ use crate::objects::Cq;
 pub fn functions() -> [Op; 18] {
     let refused = ptr::null();
     [
-        start_poll as Op, next_poll as Op, end_poll as Op, opcode as Op, vendor_err as Op, byte_len as Op,
-        immediate as Op, qp_num as Op, src_qp as Op, wc_flags as Op, slid as Op, sl as Op, dlid_path_bits as Op,
-        timestamp as Op, refused, refused, refused, wallclock_ns as Op,
+        start_poll as Op,
+        next_poll as Op,
+        end_poll as Op,
+        opcode as Op,
+        vendor_err as Op,
+        byte_len as Op,
+        immediate as Op,
+        qp_num as Op,
+        src_qp as Op,
+        wc_flags as Op,
+        slid as Op,
+        sl as Op,
+        dlid_path_bits as Op,
+        timestamp as Op,
+        refused,
+        refused,
+        refused,
+        wallclock_ns as Op,
     ]
 }
 
@@ -45,14 +60,18 @@ fn step(cq: &Cq, ring: &mut Consumer<Cqe>) -> bool {
 
 extern "C" fn start_poll(cq: &Cq) -> c_int {
     let started = guard(Err(Refusal::Unusable), || {
-        with_progress(cq, #[inline(always)] || {
-            let mut ring = cq.ring.lock()?;
-            if !step(cq, &mut ring) {
-                return Ok(0);
-            }
-            mem::forget(ring);
-            Ok(1)
-        })
+        with_progress(
+            cq,
+            #[inline(always)]
+            || {
+                let mut ring = cq.ring.lock()?;
+                if !step(cq, &mut ring) {
+                    return Ok(0);
+                }
+                mem::forget(ring);
+                Ok(1)
+            },
+        )
     });
     match started {
         Ok(0) => libc::ENOENT,

@@ -91,7 +91,11 @@ fn queue_of(qp: &Qp) -> Result<&QueueLock<ReceiveQueue>, Refusal> {
     require(qp.state.accepts_receives(), Refusal::InReset).map(|()| queue)
 }
 
-pub unsafe extern "C" fn post_recv(qp: &Qp, first: *const ibv_recv_wr, bad: *mut *const ibv_recv_wr) -> c_int {
+pub unsafe extern "C" fn post_recv(
+    qp: &Qp,
+    first: *const ibv_recv_wr,
+    bad: *mut *const ibv_recv_wr,
+) -> c_int {
     // SAFETY: the program passes a list of valid requests, and a place for `bad`.
     unsafe {
         if guard(None, || post_common(queue_of(qp).ok()?, first)).is_none() {
@@ -102,10 +106,15 @@ pub unsafe extern "C" fn post_recv(qp: &Qp, first: *const ibv_recv_wr, bad: *mut
 }
 
 #[inline(never)]
-unsafe extern "C" fn post_recv_list(qp: &Qp, first: *const ibv_recv_wr, bad: *mut *const ibv_recv_wr) -> c_int {
+unsafe extern "C" fn post_recv_list(
+    qp: &Qp,
+    first: *const ibv_recv_wr,
+    bad: *mut *const ibv_recv_wr,
+) -> c_int {
     // SAFETY: as for `post_recv`.
     let posted = guard(Err(Refusal::Unusable), || unsafe { post_list(queue_of(qp), first, bad) });
-    if !matches!(posted, Err(Refusal::Unusable | Refusal::NoQueue)) && qp.state.failed_after_post() {
+    if !matches!(posted, Err(Refusal::Unusable | Refusal::NoQueue)) && qp.state.failed_after_post()
+    {
         flush_receives(qp);
     }
     posted.map_or_else(|refusal| refusal.report("ibv_post_recv", Some(qp.number())), |()| 0)
@@ -118,13 +127,24 @@ extern "C" fn flush_receives(qp: &Qp) -> c_int {
     0
 }
 
-pub unsafe extern "C" fn post_srq_recv(srq: &Srq, first: *const ibv_recv_wr, bad: *mut *const ibv_recv_wr) -> c_int {
+pub unsafe extern "C" fn post_srq_recv(
+    srq: &Srq,
+    first: *const ibv_recv_wr,
+    bad: *mut *const ibv_recv_wr,
+) -> c_int {
     // SAFETY: the program passes a list of valid requests, and a place for `bad`.
-    unsafe { guard(None, || post_common(&srq.queue, first)).map_or_else(|| post_srq_list(srq, first, bad), |()| 0) }
+    unsafe {
+        guard(None, || post_common(&srq.queue, first))
+            .map_or_else(|| post_srq_list(srq, first, bad), |()| 0)
+    }
 }
 
 #[inline(never)]
-unsafe extern "C" fn post_srq_list(srq: &Srq, first: *const ibv_recv_wr, bad: *mut *const ibv_recv_wr) -> c_int {
+unsafe extern "C" fn post_srq_list(
+    srq: &Srq,
+    first: *const ibv_recv_wr,
+    bad: *mut *const ibv_recv_wr,
+) -> c_int {
     // SAFETY: as for `post_srq_recv`.
     let posted = guard(Err(Refusal::Unusable), || unsafe { post_list(Ok(&srq.queue), first, bad) });
     posted.map_or_else(|refusal| refusal.report("ibv_post_srq_recv", None), |()| 0)

@@ -18,7 +18,11 @@ const BUILDERS_ONLY: SendOps = SendOps::of(&[WrOpcode::Flush, WrOpcode::AtomicWr
 const WITHOUT_DATA: SendOps = SendOps::of(&[WrOpcode::LocalInv, WrOpcode::BindMw]);
 
 /// Posts the requests before the first bad one.
-pub unsafe extern "C" fn post_send(qp: &Qp, first: *const ibv_send_wr, bad: *mut *const ibv_send_wr) -> c_int {
+pub unsafe extern "C" fn post_send(
+    qp: &Qp,
+    first: *const ibv_send_wr,
+    bad: *mut *const ibv_send_wr,
+) -> c_int {
     // SAFETY: the program passes a list of valid requests, and a place for `bad`.
     unsafe {
         if guard(false, || post_common(qp, first).is_some()) {
@@ -39,7 +43,8 @@ pub unsafe extern "C" fn post_send(qp: &Qp, first: *const ibv_send_wr, bad: *mut
 #[inline(always)]
 unsafe fn post_common(qp: &Qp, wr: *const ibv_send_wr) -> Option<()> {
     // SAFETY: by the caller's guarantee.
-    let wr = unsafe { wr.as_ref() }.filter(|wr| wr.next.is_null() && wr.num_sge == 1 && wr.send_flags & INLINE == 0)?;
+    let wr = unsafe { wr.as_ref() }
+        .filter(|wr| wr.next.is_null() && wr.num_sge == 1 && wr.send_flags & INLINE == 0)?;
     let SendQueue { ring, rules, .. } = &mut *qp.send.as_ref()?.try_lock()?;
     if !(rules.plain.contains(wr.opcode) && qp.state.accepts_sends()) {
         return None;
@@ -54,7 +59,11 @@ unsafe fn post_common(qp: &Qp, wr: *const ibv_send_wr) -> Option<()> {
 }
 
 #[inline(never)]
-unsafe extern "C" fn post_list(qp: &Qp, first: *const ibv_send_wr, bad: *mut *const ibv_send_wr) -> c_int {
+unsafe extern "C" fn post_list(
+    qp: &Qp,
+    first: *const ibv_send_wr,
+    bad: *mut *const ibv_send_wr,
+) -> c_int {
     let mut next = first;
     let posted = guard(Err(Refusal::Unusable), || {
         let mut queue = lock_for_posting(qp)?;
@@ -63,7 +72,9 @@ unsafe extern "C" fn post_list(qp: &Qp, first: *const ibv_send_wr, bad: *mut *co
             // SAFETY: the program passes a list of valid requests.
             while let Some(wr) = unsafe { next.as_ref() } {
                 // SAFETY: as above.
-                unsafe { encode(Entry::new(ring.vacant().ok_or(Refusal::Full)?, rules), rules, wr) }?;
+                unsafe {
+                    encode(Entry::new(ring.vacant().ok_or(Refusal::Full)?, rules), rules, wr)
+                }?;
                 ring.stage();
                 next = wr.next;
             }

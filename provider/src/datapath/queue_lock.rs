@@ -20,7 +20,8 @@ pub struct QueueLock<T> {
 impl<T> QueueLock<T> {
     /// `single_threaded` is the program's promise that only one thread at a time uses the queue.
     pub fn new(queue: T, single_threaded: bool) -> Self {
-        let generation_if = |condition| AtomicU32::new(if condition { fork::generation() } else { 0 });
+        let generation_if =
+            |condition| AtomicU32::new(if condition { fork::generation() } else { 0 });
         Self {
             shared_in: generation_if(!single_threaded),
             single_threaded_in: generation_if(single_threaded),
@@ -36,7 +37,8 @@ impl<T> QueueLock<T> {
             return self.queue.try_lock();
         }
         // SAFETY: by the program's promise, no other thread is inside.
-        (self.single_threaded_in.load(Relaxed) == generation).then(|| unsafe { self.queue.assume_held() })
+        (self.single_threaded_in.load(Relaxed) == generation)
+            .then(|| unsafe { self.queue.assume_held() })
     }
 
     #[inline(always)]
@@ -61,8 +63,12 @@ impl<T> QueueLock<T> {
     }
 
     /// Runs a command that may replace the ring. If the ring is lost, the queue is closed for good.
-    pub fn resize(&self, command: impl FnOnce(&mut T) -> kernel_abi::Result<()>) -> kernel_abi::Result<()> {
-        let mut queue = self.lock().inspect_err(|why| tracing::warn!("{why}")).map_err(Refusal::errno)?;
+    pub fn resize(
+        &self,
+        command: impl FnOnce(&mut T) -> kernel_abi::Result<()>,
+    ) -> kernel_abi::Result<()> {
+        let mut queue =
+            self.lock().inspect_err(|why| tracing::warn!("{why}")).map_err(Refusal::errno)?;
         let result = command(&mut queue);
         if result == Err(RING_LOST) {
             self.shared_in.store(0, Relaxed);

@@ -28,7 +28,9 @@ pub enum Refusal {
     TooMuchInline,
     #[error("only sends and writes can be inline")]
     NotInlinable,
-    #[error("an atomic operation needs exactly 8 bytes, at a remote address that is a multiple of 8")]
+    #[error(
+        "an atomic operation needs exactly 8 bytes, at a remote address that is a multiple of 8"
+    )]
     Atomic,
     #[error("a datagram needs an address handle of the QP's PD")]
     AddressHandle,

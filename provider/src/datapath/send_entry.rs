@@ -13,7 +13,8 @@ use crate::objects::{Ah, Mw};
 
 use WrOpcode::*;
 
-pub const INLINABLE: SendOps = SendOps::of(&[Send, SendWithImm, SendWithInv, RdmaWrite, RdmaWriteWithImm]);
+pub const INLINABLE: SendOps =
+    SendOps::of(&[Send, SendWithImm, SendWithInv, RdmaWrite, RdmaWriteWithImm]);
 pub const ATOMICS: SendOps = SendOps::of(&[CompareSwap, FetchAdd]);
 pub const ATOMIC_BYTES: u32 = 8;
 
@@ -26,7 +27,10 @@ pub struct SendQueue {
 impl SendQueue {
     pub fn new(ring: Producer<SendWqe>, rules: SendRules) -> Self {
         let room = ring.tail_bytes();
-        assert!(rules.max_sge.max(1) as usize * size_of::<Sge>() <= room && rules.max_inline as usize <= room);
+        assert!(
+            rules.max_sge.max(1) as usize * size_of::<Sge>() <= room
+                && rules.max_inline as usize <= room
+        );
         Self { ring, rules, batch: Batch::new(rules.qp_type, rules.ops) }
     }
 }
@@ -48,7 +52,9 @@ pub struct SendRules {
 impl SendRules {
     pub fn new(qp_type: QpType, ops: SendOps, cap: QpCap, max_message: u32, domain: usize) -> Self {
         let plain = match qp_type {
-            QpType::Rc | QpType::Uc => ops.without(ATOMICS).without(SendOps::of(&[LocalInv, BindMw, Flush, AtomicWrite])),
+            QpType::Rc | QpType::Uc => {
+                ops.without(ATOMICS).without(SendOps::of(&[LocalInv, BindMw, Flush, AtomicWrite]))
+            }
             _ => SendOps::default(),
         };
         let (max_sge, max_inline) = (cap.max_send_sge.max(1), cap.max_inline_data);
@@ -74,9 +80,17 @@ impl<'a> Entry<'a> {
     /// Starts a request without data. The slot is not cleared: the kernel works in it, but sets
     /// every other field of its own before reading it.
     #[inline(always)]
-    pub fn begin(&mut self, wr_id: u64, opcode: u32, send_flags: u32, immediate: u32, operands: [u64; 4]) {
+    pub fn begin(
+        &mut self,
+        wr_id: u64,
+        opcode: u32,
+        send_flags: u32,
+        immediate: u32,
+        operands: [u64; 4],
+    ) {
         let wqe = &mut *self.wqe;
-        (wqe.wr_id, wqe.opcode, wqe.send_flags, wqe.immediate) = (wr_id, opcode, send_flags, immediate);
+        (wqe.wr_id, wqe.opcode, wqe.send_flags, wqe.immediate) =
+            (wr_id, opcode, send_flags, immediate);
         (wqe.operands, wqe.iova) = (operands, operands[0]);
         (wqe.status, wqe.state, wqe.has_rd_atomic) = (0, 0, 0);
         wqe.dma = Dma::default();
@@ -108,7 +122,10 @@ impl<'a> Entry<'a> {
     /// # Safety
     /// Each piece that fits the inline limit must be readable.
     #[inline(always)]
-    pub unsafe fn set_inline(&mut self, pieces: impl Iterator<Item = (*const u8, usize)>) -> Result<(), Refusal> {
+    pub unsafe fn set_inline(
+        &mut self,
+        pieces: impl Iterator<Item = (*const u8, usize)>,
+    ) -> Result<(), Refusal> {
         let mut room = &mut self.tail.as_mut_bytes()[..self.rules.max_inline as usize];
         for (from, length) in pieces {
             let to = room.split_off_mut(..length).ok_or(Refusal::TooMuchInline)?;
@@ -135,9 +152,19 @@ impl<'a> Entry<'a> {
     }
 
     #[inline(always)]
-    pub fn set_destination(&mut self, ah: Option<&Ah>, remote_qpn: u32, remote_qkey: u32) -> Result<(), Refusal> {
+    pub fn set_destination(
+        &mut self,
+        ah: Option<&Ah>,
+        remote_qpn: u32,
+        remote_qkey: u32,
+    ) -> Result<(), Refusal> {
         let ah = ah.filter(|ah| ah.domain == self.rules.domain).ok_or(Refusal::AddressHandle)?;
-        self.wqe.operands = transmute!(Datagram { remote_qpn, remote_qkey, ah_num: ah.index, ..Datagram::default() });
+        self.wqe.operands = transmute!(Datagram {
+            remote_qpn,
+            remote_qkey,
+            ah_num: ah.index,
+            ..Datagram::default()
+        });
         self.wqe.route = ah.route;
         Ok(())
     }
@@ -172,7 +199,12 @@ impl<'a> Entry<'a> {
 /// # Safety
 /// `sges` must point to `count` SGEs, unless that is above the limit.
 #[inline(always)]
-pub unsafe fn copy_sges(slot: &mut [Sge], limit: u32, sges: *const Sge, count: usize) -> Result<u64, Refusal> {
+pub unsafe fn copy_sges(
+    slot: &mut [Sge],
+    limit: u32,
+    sges: *const Sge,
+    count: usize,
+) -> Result<u64, Refusal> {
     require(count <= limit as usize, Refusal::TooManySges)?;
     let mut total = 0;
     // SAFETY: by the caller's guarantee.

@@ -10,7 +10,9 @@ use kernel_abi::Errno;
 use kernel_abi::uverbs::DRIVER_RXE;
 
 use crate::boundary::{guard, object};
-use crate::libibverbs::private::{self, verbs_device, verbs_device_ops, verbs_match_ent, verbs_sysfs_dev};
+use crate::libibverbs::private::{
+    self, verbs_device, verbs_device_ops, verbs_match_ent, verbs_sysfs_dev,
+};
 use crate::libibverbs::{Library, Loaded, Release};
 use crate::objects::Context;
 use crate::{fork, hooks, log};
@@ -75,10 +77,15 @@ extern "C" fn alloc_device(_: &verbs_sysfs_dev) -> Box<verbs_device> {
 
 extern "C" fn uninit_device(_: Box<verbs_device>) {}
 
-extern "C" fn alloc_context(device: &verbs_device, cmd_fd: c_int, _: *mut c_void) -> Option<NonNull<u8>> {
+extern "C" fn alloc_context(
+    device: &verbs_device,
+    cmd_fd: c_int,
+    _: *mut c_void,
+) -> Option<NonNull<u8>> {
     object(|| {
         let library = LIBRARY.get().and_then(Option::as_ref).ok_or(Errno::NODEV)?;
-        let context = library.new_context(device, cmd_fd, DRIVER_RXE, size_of::<Context>(), ops::named);
+        let context =
+            library.new_context(device, cmd_fd, DRIVER_RXE, size_of::<Context>(), ops::named);
         let context = context.ok_or(Errno::NOMEM)?;
         // SAFETY: the context is new, and has room for ours.
         unsafe { Context::open(library, context) }?;

@@ -2,7 +2,9 @@
 
 use crate::datapath::{poll, post_recv, post_send};
 use crate::libibverbs::Op;
-use crate::objects::{ah, buffer, context, cq, device_memory, domain, mr, mw, qp, query, srq, xrcd};
+use crate::objects::{
+    ah, buffer, context, cq, device_memory, domain, mr, mw, qp, query, srq, xrcd,
+};
 
 /// Each function has the name of its slot in `verbs_context_ops`.
 macro_rules! ops {

@@ -39,7 +39,10 @@ impl Loaded {
     /// never closed, as libibverbs keeps pointers into this library and we into it.
     pub fn find() -> Option<Self> {
         // SAFETY: the name is a C string, and nothing new is loaded.
-        NonNull::new(unsafe { libc::dlopen(c"libibverbs.so.1".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }).map(Self)
+        NonNull::new(unsafe {
+            libc::dlopen(c"libibverbs.so.1".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD)
+        })
+        .map(Self)
     }
 
     /// The row of the release table that the library really matches, if any.
@@ -52,7 +55,8 @@ impl Loaded {
         unsafe {
             Some(Library {
                 release,
-                register_driver: self.function(&format!("verbs_register_driver_{}", release.abi))?,
+                register_driver: self
+                    .function(&format!("verbs_register_driver_{}", release.abi))?,
                 alloc_context: self.function("_verbs_init_and_alloc_context")?,
                 set_ops: self.function("verbs_set_ops")?,
                 uninit_context: self.function("verbs_uninit_context")?,
@@ -93,7 +97,8 @@ impl Library {
         let prefix = self.release.context_prefix();
         // SAFETY: the library zeroes `prefix + size` bytes and uses the front as its context.
         unsafe {
-            let start = NonNull::new((self.alloc_context)(device, cmd_fd, prefix + size, 0, driver_id))?;
+            let start =
+                NonNull::new((self.alloc_context)(device, cmd_fd, prefix + size, 0, driver_id))?;
             (self.set_ops)(start.as_ptr(), table.as_ptr());
             Some(start.add(prefix).cast())
         }

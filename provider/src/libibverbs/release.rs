@@ -92,7 +92,8 @@ mod tests {
 
     #[test]
     fn releases_have_their_known_numbers_of_ops() {
-        let counts: Vec<_> = Release::ALL.iter().map(|release| release.op_names().count()).collect();
+        let counts: Vec<_> =
+            Release::ALL.iter().map(|release| release.op_names().count()).collect();
         assert_eq!(counts, [76, 76, 76, 76, 79, 81, 83, 93]);
     }
 

@@ -19,12 +19,18 @@ pub struct Buffer {
     dmabuf_fd: c_int,
 }
 
-pub extern "C" fn alloc_buf(pd: &Pd, size: usize, buffer: &mut *mut Buffer) -> Option<NonNull<c_void>> {
+pub extern "C" fn alloc_buf(
+    pd: &Pd,
+    size: usize,
+    buffer: &mut *mut Buffer,
+) -> Option<NonNull<c_void>> {
     object(|| {
         let rights = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel chooses the address, so nothing is replaced.
         let addr = unsafe { mmap_anonymous(ptr::null_mut(), size, rights, MapFlags::PRIVATE) }
-            .inspect_err(|errno| tracing::warn!("cannot allocate a buffer of {size} bytes: {errno}"))?;
+            .inspect_err(|errno| {
+                tracing::warn!("cannot allocate a buffer of {size} bytes: {errno}")
+            })?;
         *buffer = on_heap(Buffer { addr, size, pd, dmabuf_fd: -1 }).as_ptr();
         NonNull::new(addr).ok_or(Errno::NOMEM)
     })

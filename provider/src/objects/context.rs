@@ -38,7 +38,7 @@ impl Session {
     fn open(ibv: &ibv_context, inherited: bool) -> Result<*mut Self> {
         let node = private::name(&ibv.device.dev_name);
         let (backend, repair): (Box<dyn Backend>, _) = if node == hooks::DEVICE_NODE {
-            (Box::new(device::Context::open()?), None)
+            return Err(Errno::NODEV);
         } else {
             if inherited {
                 reopen_device(node, ibv.cmd_fd)?;
@@ -77,7 +77,8 @@ impl Context {
         let context = ibv.cast::<Self>().as_ptr();
         // SAFETY: the library has initialised its part, and zeros are an open lock.
         unsafe {
-            let session = Session::open(ibv.as_ref(), false).inspect_err(|_| library.free_context(ibv))?;
+            let session =
+                Session::open(ibv.as_ref(), false).inspect_err(|_| library.free_context(ibv))?;
             (&raw mut (*context).library).write(library);
             (&raw mut (*context).session).write(AtomicPtr::new(session));
         }

@@ -51,7 +51,8 @@ fn create(context: &'static Context, attr: &ibv_cq_init_attr_ex) -> Result<NonNu
     check_mask("a CQ's flags", flags, SINGLE_THREADED | IGNORE_OVERRUN)?;
     let domain = (attr.comp_mask & WITH_PARENT_DOMAIN != 0).then(|| {
         // SAFETY: the mask says that the field is set.
-        unsafe { attr.parent_domain.as_ref() }.ok_or_else(|| refuse!(INVAL, "the CQ's parent domain is NULL"))
+        unsafe { attr.parent_domain.as_ref() }
+            .ok_or_else(|| refuse!(INVAL, "the CQ's parent domain is NULL"))
     });
     let domain = domain.transpose()?;
 
@@ -65,7 +66,8 @@ fn create(context: &'static Context, attr: &ibv_cq_init_attr_ex) -> Result<NonNu
         timestamps: attr.wc_flags & TIMESTAMP_FIELDS != 0,
         ignore_overrun: flags & IGNORE_OVERRUN != 0,
     })?;
-    let single_threaded = flags & SINGLE_THREADED != 0 || domain.is_some_and(|pd| pd.is_single_threaded());
+    let single_threaded =
+        flags & SINGLE_THREADED != 0 || domain.is_some_and(|pd| pd.is_single_threaded());
     Ok(home.settle(|home| Cq {
         ibv: ibv_cq_ex {
             context,
@@ -95,11 +97,23 @@ pub extern "C" fn create_cq(
     comp_vector: u32,
 ) -> Option<NonNull<Cq>> {
     let (wc_flags, parent_domain) = (STANDARD_FIELDS, ptr::null());
-    let attr = ibv_cq_init_attr_ex { cqe, cq_context: 0, channel, comp_vector, wc_flags, comp_mask: 0, flags: 0, parent_domain };
+    let attr = ibv_cq_init_attr_ex {
+        cqe,
+        cq_context: 0,
+        channel,
+        comp_vector,
+        wc_flags,
+        comp_mask: 0,
+        flags: 0,
+        parent_domain,
+    };
     create_cq_ex(context, &attr)
 }
 
-pub extern "C" fn create_cq_ex(context: &'static Context, attr: &ibv_cq_init_attr_ex) -> Option<NonNull<Cq>> {
+pub extern "C" fn create_cq_ex(
+    context: &'static Context,
+    attr: &ibv_cq_init_attr_ex,
+) -> Option<NonNull<Cq>> {
     object(|| create(context, attr))
 }
 
@@ -121,7 +135,9 @@ pub extern "C" fn req_notify_cq(cq: &Cq, solicited_only: c_int) -> c_int {
 pub unsafe extern "C" fn destroy_cq(cq: NonNull<Cq>) -> c_int {
     let command = |cq: &Cq| {
         cq.remote.destroy(|backend, handle| {
-            backend.destroy_cq(handle).map(|read| cq.ibv.mutex.wait_for([read.completion, read.asynchronous]))
+            backend
+                .destroy_cq(handle)
+                .map(|read| cq.ibv.mutex.wait_for([read.completion, read.asynchronous]))
         })
     };
     // SAFETY: the program gives the queue up.

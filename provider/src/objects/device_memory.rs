@@ -19,7 +19,10 @@ pub struct Dm {
     pub(super) remote: Remote,
 }
 
-pub extern "C" fn alloc_dm(context: &'static Context, attr: &ibv_alloc_dm_attr) -> Option<NonNull<Dm>> {
+pub extern "C" fn alloc_dm(
+    context: &'static Context,
+    attr: &ibv_alloc_dm_attr,
+) -> Option<NonNull<Dm>> {
     object(|| {
         if attr.comp_mask != 0 {
             return Err(refuse!(INVAL, "ibv_alloc_dm_attr.comp_mask must be zero"));
@@ -49,7 +52,11 @@ unsafe extern "C" fn copy_out(into: *mut u8, dm: &Dm, offset: u64, length: usize
     status(|| {
         let (backend, dm) = dm.remote.get()?;
         // SAFETY: the program passes `length` writable bytes.
-        let into = if length == 0 { &mut [] } else { unsafe { std::slice::from_raw_parts_mut(into, length) } };
+        let into = if length == 0 {
+            &mut []
+        } else {
+            unsafe { std::slice::from_raw_parts_mut(into, length) }
+        };
         backend.read_dm(dm, offset, into)
     })
 }

@@ -62,7 +62,14 @@ impl Drop for Use {
 impl Pd {
     fn new(context: &'static Context, remote: Remote) -> Self {
         let ibv = ibv_pd { context, handle: remote.handle };
-        Self { ibv, remote, users: Users::default(), allocator: None, wrapped: None, thread_domain: None }
+        Self {
+            ibv,
+            remote,
+            users: Users::default(),
+            allocator: None,
+            wrapped: None,
+            thread_domain: None,
+        }
     }
 
     /// Whether the program promised to use this domain's queues from one thread at a time.
@@ -88,16 +95,21 @@ pub extern "C" fn alloc_parent_domain(
     attr: &ibv_parent_domain_init_attr,
 ) -> Option<NonNull<Pd>> {
     object(|| {
-        check_mask("a parent domain's comp_mask", attr.comp_mask, WITH_ALLOCATORS | WITH_PD_CONTEXT)?;
+        check_mask(
+            "a parent domain's comp_mask",
+            attr.comp_mask,
+            WITH_ALLOCATORS | WITH_PD_CONTEXT,
+        )?;
         let pd = attr.pd.filter(|pd| pd.wrapped.is_none());
         let pd = pd.ok_or_else(|| refuse!(INVAL, "a parent domain needs a plain PD to wrap"))?;
         pd.remote.within(context.session()?)?;
         let pd_context = if attr.comp_mask & WITH_PD_CONTEXT != 0 { attr.pd_context } else { 0 };
-        let allocator = match (attr.comp_mask & WITH_ALLOCATORS != 0).then(|| (attr.alloc, attr.free)) {
-            None => None,
-            Some((Some(alloc), Some(free))) => Some(Allocator { alloc, free, pd_context }),
-            Some(_) => return Err(refuse!(INVAL, "a parent domain needs both alloc and free")),
-        };
+        let allocator =
+            match (attr.comp_mask & WITH_ALLOCATORS != 0).then_some((attr.alloc, attr.free)) {
+                None => None,
+                Some((Some(alloc), Some(free))) => Some(Allocator { alloc, free, pd_context }),
+                Some(_) => return Err(refuse!(INVAL, "a parent domain needs both alloc and free")),
+            };
         Ok(on_heap(Pd {
             allocator,
             wrapped: Some(pd.users.add()),
@@ -110,7 +122,11 @@ pub extern "C" fn alloc_parent_domain(
 pub unsafe extern "C" fn dealloc_pd(pd: NonNull<Pd>) -> c_int {
     let command = |pd: &Pd| {
         pd.users.check_none()?;
-        if pd.wrapped.is_some() { Ok(()) } else { pd.remote.destroy(|backend, pd| backend.dealloc_pd(pd)) }
+        if pd.wrapped.is_some() {
+            Ok(())
+        } else {
+            pd.remote.destroy(|backend, pd| backend.dealloc_pd(pd))
+        }
     };
     // SAFETY: the program gives the domain up.
     unsafe { destroy(pd, command) }

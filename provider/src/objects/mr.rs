@@ -43,7 +43,8 @@ pub struct Mr {
 }
 
 fn parse_access(bits: u32) -> Result<Access> {
-    Access::from_bits(bits & !OPTIONAL_ACCESS).ok_or_else(|| refuse!(INVAL, "unknown access flags in {bits:#x}"))
+    Access::from_bits(bits & !OPTIONAL_ACCESS)
+        .ok_or_else(|| refuse!(INVAL, "unknown access flags in {bits:#x}"))
 }
 
 fn register(pd: &Pd, source: MrSource, access: u32) -> Result<NonNull<Mr>> {
@@ -68,7 +69,13 @@ fn register(pd: &Pd, source: MrSource, access: u32) -> Result<NonNull<Mr>> {
     Ok(on_heap(Mr { ibv, mr_type, access, remote: pd.remote.sibling(mr.handle) }))
 }
 
-pub extern "C" fn reg_mr(pd: &Pd, addr: u64, length: u64, iova: u64, access: u32) -> Option<NonNull<Mr>> {
+pub extern "C" fn reg_mr(
+    pd: &Pd,
+    addr: u64,
+    length: u64,
+    iova: u64,
+    access: u32,
+) -> Option<NonNull<Mr>> {
     object(|| register(pd, MrSource::Host(HostRange { addr, length, iova }), access))
 }
 
@@ -87,19 +94,31 @@ pub extern "C" fn reg_mr_ex(pd: &Pd, attr: &ibv_mr_init_attr) -> Option<NonNull<
     const HOST_WITH_IOVA: u64 = WITH_ADDR | WITH_IOVA;
     const DMA_BUF: u64 = WITH_FD | WITH_FD_OFFSET | WITH_IOVA;
     object(|| {
-        let ibv_mr_init_attr { length, access, comp_mask, iova, addr, fd, fd_offset: offset } = *attr;
+        let ibv_mr_init_attr { length, access, comp_mask, iova, addr, fd, fd_offset: offset } =
+            *attr;
         check_mask("a region's comp_mask", comp_mask, HOST_WITH_IOVA | DMA_BUF)?;
         let source = match comp_mask {
             WITH_ADDR => MrSource::Host(HostRange { addr, length, iova: addr }),
             HOST_WITH_IOVA => MrSource::Host(HostRange { addr, length, iova }),
             DMA_BUF => MrSource::DmaBuf { fd, offset, length, iova },
-            _ => return Err(refuse!(INVAL, "a region needs either addr, or fd with fd_offset and iova")),
+            _ => {
+                return Err(refuse!(
+                    INVAL,
+                    "a region needs either addr, or fd with fd_offset and iova"
+                ));
+            }
         };
         register(pd, source, access)
     })
 }
 
-pub extern "C" fn reg_dm_mr(pd: &Pd, dm: &Dm, offset: u64, length: u64, access: u32) -> Option<NonNull<Mr>> {
+pub extern "C" fn reg_dm_mr(
+    pd: &Pd,
+    dm: &Dm,
+    offset: u64,
+    length: u64,
+    access: u32,
+) -> Option<NonNull<Mr>> {
     object(|| {
         let dm = dm.remote.within(pd.remote.session)?;
         register(pd, MrSource::DeviceMemory { dm, offset, length }, access)
@@ -111,16 +130,28 @@ pub extern "C" fn alloc_null_mr(pd: &Pd) -> Option<NonNull<Mr>> {
 }
 
 /// libibverbs updates the region's public PD, address and length afterwards.
-pub unsafe extern "C" fn rereg_mr(mr: &Mr, flags: u32, pd: *const Pd, addr: u64, length: u64, access: u32) -> c_int {
+pub unsafe extern "C" fn rereg_mr(
+    mr: &Mr,
+    flags: u32,
+    pd: *const Pd,
+    addr: u64,
+    length: u64,
+    access: u32,
+) -> c_int {
     status(|| {
         let (backend, handle) = mr.remote.get()?;
         let new_pd = || {
             // SAFETY: with CHANGE_PD, `pd` is a domain or null.
-            let pd = unsafe { pd.as_ref() }.ok_or_else(|| refuse!(INVAL, "CHANGE_PD without a PD"))?;
+            let pd =
+                unsafe { pd.as_ref() }.ok_or_else(|| refuse!(INVAL, "CHANGE_PD without a PD"))?;
             pd.remote.within(mr.remote.session)
         };
         let change = MrChange {
-            range: (flags & CHANGE_TRANSLATION != 0).then_some(HostRange { addr, length, iova: addr }),
+            range: (flags & CHANGE_TRANSLATION != 0).then_some(HostRange {
+                addr,
+                length,
+                iova: addr,
+            }),
             pd: (flags & CHANGE_PD != 0).then(new_pd).transpose()?,
             access: (flags & CHANGE_ACCESS != 0).then(|| parse_access(access)).transpose()?,
         };
@@ -136,14 +167,22 @@ pub unsafe extern "C" fn dereg_mr(mr: NonNull<Mr>) -> c_int {
     unsafe { destroy(mr, |mr| mr.remote.destroy(|backend, mr| backend.dereg_mr(mr))) }
 }
 
-pub unsafe extern "C" fn advise_mr(pd: &Pd, advice: u32, flags: u32, ranges: *const Sge, count: u32) -> c_int {
+pub unsafe extern "C" fn advise_mr(
+    pd: &Pd,
+    advice: u32,
+    flags: u32,
+    ranges: *const Sge,
+    count: u32,
+) -> c_int {
     status(|| {
         let (backend, pd) = pd.remote.get()?;
-        let advice = Advice::try_from(advice).map_err(|_| refuse!(OPNOTSUPP, "unknown advice {advice}"))?;
+        let advice =
+            Advice::try_from(advice).map_err(|_| refuse!(OPNOTSUPP, "unknown advice {advice}"))?;
         if flags & !ADVISE_FLUSH != 0 || count == 0 {
             return Err(refuse!(INVAL, "advice with flags {flags:#x} for {count} ranges"));
         }
         // SAFETY: the program passes `count` ranges.
-        backend.advise_mr(pd, advice, flags == ADVISE_FLUSH, unsafe { array(ranges, count as usize) })
+        backend
+            .advise_mr(pd, advice, flags == ADVISE_FLUSH, unsafe { array(ranges, count as usize) })
     })
 }

@@ -20,9 +20,11 @@ pub struct Mw {
 pub extern "C" fn alloc_mw(pd: &Pd, r#type: u32) -> Option<NonNull<Mw>> {
     object(|| {
         let (backend, pd_handle) = pd.remote.get()?;
-        let mw_type = MwType::try_from(r#type).map_err(|_| refuse!(INVAL, "a window's type is 1 or 2"))?;
+        let mw_type =
+            MwType::try_from(r#type).map_err(|_| refuse!(INVAL, "a window's type is 1 or 2"))?;
         let mw = backend.alloc_mw(pd_handle, mw_type)?;
-        let ibv = ibv_mw { context: pd.ibv.context, pd, rkey: mw.rkey.into(), handle: mw.handle, r#type };
+        let ibv =
+            ibv_mw { context: pd.ibv.context, pd, rkey: mw.rkey.into(), handle: mw.handle, r#type };
         Ok(on_heap(Mw { ibv, remote: pd.remote.sibling(mw.handle) }))
     })
 }

@@ -61,16 +61,32 @@ impl Home {
             let allocator = pd.allocator?;
             // SAFETY: the program gave this callback for this purpose.
             let memory = unsafe {
-                (allocator.alloc)(pd, allocator.pd_context, layout.size(), layout.align(), resource_type)
+                (allocator.alloc)(
+                    pd,
+                    allocator.pd_context,
+                    layout.size(),
+                    layout.align(),
+                    resource_type,
+                )
             };
             (memory.addr() != USE_DEFAULT).then_some((memory.cast(), Some((allocator, pd))))
         });
         // SAFETY: no queue object is zero-sized.
-        let (memory, allocator) = offered.unwrap_or_else(|| (unsafe { std::alloc::alloc(layout) }, None));
+        let (memory, allocator) =
+            offered.unwrap_or_else(|| (unsafe { std::alloc::alloc(layout) }, None));
         let memory = NonNull::new(memory).ok_or_else(|| refuse!(NOMEM, "no memory for a queue"))?;
-        let home = Self { memory, layout, resource_type, allocator, _domain: domain.map(|pd| pd.users.add()) };
+        let home = Self {
+            memory,
+            layout,
+            resource_type,
+            allocator,
+            _domain: domain.map(|pd| pd.users.add()),
+        };
         if !memory.addr().get().is_multiple_of(layout.align()) {
-            tracing::warn!("the parent domain's allocator ignored the alignment of {}", layout.align());
+            tracing::warn!(
+                "the parent domain's allocator ignored the alignment of {}",
+                layout.align()
+            );
             return Err(Errno::INVAL);
         }
         Ok(home)
@@ -108,7 +124,10 @@ impl Drop for Home {
 ///
 /// # Safety
 /// The program must have given the object up.
-pub unsafe fn destroy_queue<T>(object: NonNull<T>, destroy: impl FnOnce(&T) -> Result<()>) -> c_int {
+pub unsafe fn destroy_queue<T>(
+    object: NonNull<T>,
+    destroy: impl FnOnce(&T) -> Result<()>,
+) -> c_int {
     // SAFETY: nothing else uses the object. It is moved out before its home frees the memory.
     status(|| unsafe { destroy(object.as_ref()).map(|()| drop(object.read())) })
 }

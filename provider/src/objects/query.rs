@@ -51,7 +51,11 @@ fn to_c(device: &DeviceAttr) -> ibv_device_attr_ex {
     attr
 }
 
-pub extern "C" fn query_port(context: &Context, port: u8, answer: &mut MaybeUninit<PortAttr>) -> c_int {
+pub extern "C" fn query_port(
+    context: &Context,
+    port: u8,
+    answer: &mut MaybeUninit<PortAttr>,
+) -> c_int {
     status(|| {
         answer.write(context.backend()?.query_port(port)?);
         Ok(())

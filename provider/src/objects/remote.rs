@@ -37,6 +37,10 @@ impl Remote {
 
     /// Runs a destroying command. A forked child succeeds without it, and the parent keeps the object.
     pub fn destroy(self, command: impl FnOnce(&dyn Backend, Handle) -> Result<()>) -> Result<()> {
-        if self.session.is_inherited() { Ok(()) } else { command(&*self.session.backend, self.handle) }
+        if self.session.is_inherited() {
+            Ok(())
+        } else {
+            command(&*self.session.backend, self.handle)
+        }
     }
 }

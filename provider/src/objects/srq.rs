@@ -38,10 +38,20 @@ pub struct Srq {
     home: Home,
 }
 
-fn create(pd: &'static Pd, srq_context: usize, attr: &mut SrqAttr, xrc: Option<XrcSrq>) -> Result<NonNull<Srq>> {
+fn create(
+    pd: &'static Pd,
+    srq_context: usize,
+    attr: &mut SrqAttr,
+    xrc: Option<XrcSrq>,
+) -> Result<NonNull<Srq>> {
     let (backend, pd_handle) = pd.remote.get()?;
     let home = Home::new::<Srq>(Some(pd), Resource::Srq)?;
-    let srq = backend.create_srq(&SrqInit { user_handle: home.user_handle(), pd: pd_handle, attr: *attr, xrc })?;
+    let srq = backend.create_srq(&SrqInit {
+        user_handle: home.user_handle(),
+        pd: pd_handle,
+        attr: *attr,
+        xrc,
+    })?;
     (attr.max_wr, attr.max_sge) = (srq.ring.capacity(), srq.max_sge);
     Ok(home.settle(|home| Srq {
         ibv: ibv_srq {
@@ -58,13 +68,23 @@ fn create(pd: &'static Pd, srq_context: usize, attr: &mut SrqAttr, xrc: Option<X
     }))
 }
 
-pub extern "C" fn create_srq(pd: &'static Pd, init: &mut ibv_srq_init_attr) -> Option<NonNull<Srq>> {
+pub extern "C" fn create_srq(
+    pd: &'static Pd,
+    init: &mut ibv_srq_init_attr,
+) -> Option<NonNull<Srq>> {
     object(|| create(pd, init.srq_context, &mut init.attr, None))
 }
 
-pub unsafe extern "C" fn create_srq_ex(context: &Context, init: &mut ibv_srq_init_attr_ex) -> Option<NonNull<Srq>> {
+pub unsafe extern "C" fn create_srq_ex(
+    context: &Context,
+    init: &mut ibv_srq_init_attr_ex,
+) -> Option<NonNull<Srq>> {
     object(|| {
-        check_mask("an SRQ's comp_mask", init.comp_mask, WITH_TYPE | WITH_PD | WITH_XRCD | WITH_CQ)?;
+        check_mask(
+            "an SRQ's comp_mask",
+            init.comp_mask,
+            WITH_TYPE | WITH_PD | WITH_XRCD | WITH_CQ,
+        )?;
         let has = |bit: u32| init.comp_mask & bit != 0;
         // SAFETY: a field is followed only if the mask says that it is set.
         let (pd, xrcd, cq) = unsafe {
@@ -110,7 +130,12 @@ pub extern "C" fn modify_srq(srq: &Srq, attr: &mut SrqAttr, mask: u32) -> c_int 
 }
 
 pub extern "C" fn query_srq(srq: &Srq, answer: &mut SrqAttr) -> c_int {
-    status(|| srq.remote.get().and_then(|(backend, srq)| backend.query_srq(srq)).map(|attr| *answer = attr))
+    status(|| {
+        srq.remote
+            .get()
+            .and_then(|(backend, srq)| backend.query_srq(srq))
+            .map(|attr| *answer = attr)
+    })
 }
 
 pub extern "C" fn get_srq_num(srq: &Srq, answer: &mut u32) -> c_int {
@@ -122,7 +147,9 @@ pub extern "C" fn get_srq_num(srq: &Srq, answer: &mut u32) -> c_int {
 
 pub unsafe extern "C" fn destroy_srq(srq: NonNull<Srq>) -> c_int {
     let command = |srq: &Srq| {
-        srq.remote.destroy(|backend, handle| backend.destroy_srq(handle).map(|read| srq.ibv.mutex.wait_for([read])))
+        srq.remote.destroy(|backend, handle| {
+            backend.destroy_srq(handle).map(|read| srq.ibv.mutex.wait_for([read]))
+        })
     };
     // SAFETY: the program gives the queue up.
     unsafe { destroy_queue(srq, command) }

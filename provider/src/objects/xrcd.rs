@@ -18,7 +18,10 @@ pub struct Xrcd {
     pub(super) remote: Remote,
 }
 
-pub extern "C" fn open_xrcd(context: &'static Context, attr: &ibv_xrcd_init_attr) -> Option<NonNull<Xrcd>> {
+pub extern "C" fn open_xrcd(
+    context: &'static Context,
+    attr: &ibv_xrcd_init_attr,
+) -> Option<NonNull<Xrcd>> {
     object(|| {
         check_mask("an XRC domain's comp_mask", attr.comp_mask, FD_AND_FLAGS)?;
         if attr.comp_mask != FD_AND_FLAGS {

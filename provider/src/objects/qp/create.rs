@@ -54,7 +54,8 @@ impl Plan {
     /// # Safety
     /// The pointers of `attr` that the type uses must be valid or null.
     unsafe fn with(self, qp_type: QpType, attr: ibv_qp_init_attr) -> Result<Self> {
-        let mut plan = Self { qp_context: attr.qp_context, signal_all: attr.sq_sig_all != 0, ..self };
+        let mut plan =
+            Self { qp_context: attr.qp_context, signal_all: attr.sq_sig_all != 0, ..self };
         let missing = |what| refuse!(INVAL, "a QP of type {qp_type:?} needs {what}");
         if qp_type == QpType::XrcRecv {
             plan.xrcd.ok_or_else(|| missing("an XRC domain"))?;
@@ -76,13 +77,20 @@ impl Plan {
         Ok(plan)
     }
 
-    fn init(&self, session: &Session, qp_type: QpType, mut cap: QpCap, user_handle: u64) -> Result<QpInit> {
+    fn init(
+        &self,
+        session: &Session,
+        qp_type: QpType,
+        mut cap: QpCap,
+        user_handle: u64,
+    ) -> Result<QpInit> {
         if self.send_cq.is_none() {
             cap = QpCap::default();
         } else if self.recv_cq.is_none() || self.srq.is_some() {
             (cap.max_recv_wr, cap.max_recv_sge) = (0, 0);
         }
-        let handle = |remote: Option<Remote>| remote.map(|remote| remote.within(session)).transpose();
+        let handle =
+            |remote: Option<Remote>| remote.map(|remote| remote.within(session)).transpose();
         Ok(QpInit {
             user_handle,
             qp_type,
@@ -108,7 +116,11 @@ impl Plan {
         let release = context.library.release;
         let ops = session.backend.send_ops(qp_type);
         if let Some(wanted) = self.builders {
-            check_mask("a QP's send_ops_flags", wanted, send_ops_flags(ops.intersection(builder::ops_in(release))))?;
+            check_mask(
+                "a QP's send_ops_flags",
+                wanted,
+                send_ops_flags(ops.intersection(builder::ops_in(release))),
+            )?;
         }
         let max_message = session.backend.query_port(PORT)?.max_msg_sz;
         let home = Home::new::<Qp>(self.pd, Resource::Qp)?;
@@ -133,11 +145,19 @@ impl Plan {
         let extended = self.builders.is_some() && qp.send.is_some();
         let builders = if extended { builder::functions(release) } else { [ptr::null(); _] };
         let object = home.settle(|home| Qp {
-            ibv: ibv_qp_ex { qp_base, comp_mask: 0, wr_id: Cell::default(), wr_flags: Cell::default(), builders },
+            ibv: ibv_qp_ex {
+                qp_base,
+                comp_mask: 0,
+                wr_id: Cell::default(),
+                wr_flags: Cell::default(),
+                builders,
+            },
             state: qp.state,
             doorbell: qp.doorbell,
             send: qp.send.map(|ring| QueueLock::new(SendQueue::new(ring, rules), single_threaded)),
-            recv: qp.recv.map(|ring| QueueLock::new(ReceiveQueue::new(ring, qp.cap.max_recv_sge), single_threaded)),
+            recv: qp.recv.map(|ring| {
+                QueueLock::new(ReceiveQueue::new(ring, qp.cap.max_recv_sge), single_threaded)
+            }),
             cap: qp.cap,
             signal_all: self.signal_all,
             remote: Remote { session, handle: qp.handle },
@@ -148,9 +168,14 @@ impl Plan {
 
     /// # Safety
     /// As for [`with`](Self::with).
-    unsafe fn create(self, context: &'static Context, attr: &mut ibv_qp_init_attr) -> Result<NonNull<Qp>> {
+    unsafe fn create(
+        self,
+        context: &'static Context,
+        attr: &mut ibv_qp_init_attr,
+    ) -> Result<NonNull<Qp>> {
         let number = attr.qp_type;
-        let qp_type = QpType::try_from(number).map_err(|_| refuse!(OPNOTSUPP, "QP type {number} is not supported"))?;
+        let qp_type = QpType::try_from(number)
+            .map_err(|_| refuse!(OPNOTSUPP, "QP type {number} is not supported"))?;
         // SAFETY: by the caller's guarantee.
         let plan = unsafe { self.with(qp_type, *attr) }?;
         let (qp, granted) = plan.build(context, qp_type, |session, user_handle| {
@@ -173,14 +198,24 @@ fn send_ops_flags(ops: SendOps) -> u64 {
         .fold(0, |flags, (_, bit)| flags | 1 << bit)
 }
 
-pub unsafe extern "C" fn create_qp(pd: &'static Pd, attr: &mut ibv_qp_init_attr) -> Option<NonNull<Qp>> {
+pub unsafe extern "C" fn create_qp(
+    pd: &'static Pd,
+    attr: &mut ibv_qp_init_attr,
+) -> Option<NonNull<Qp>> {
     // SAFETY: the program passes valid objects.
     object(|| unsafe { Plan { pd: Some(pd), ..Plan::default() }.create(pd.ibv.context, attr) })
 }
 
-pub unsafe extern "C" fn create_qp_ex(context: &'static Context, attr: &mut ibv_qp_init_attr_ex) -> Option<NonNull<Qp>> {
+pub unsafe extern "C" fn create_qp_ex(
+    context: &'static Context,
+    attr: &mut ibv_qp_init_attr_ex,
+) -> Option<NonNull<Qp>> {
     object(|| {
-        check_mask("a QP's comp_mask", attr.comp_mask, WITH_PD | WITH_XRCD | WITH_CREATE_FLAGS | WITH_SEND_OPS)?;
+        check_mask(
+            "a QP's comp_mask",
+            attr.comp_mask,
+            WITH_PD | WITH_XRCD | WITH_CREATE_FLAGS | WITH_SEND_OPS,
+        )?;
         let has = |bit: u32| attr.comp_mask & bit != 0;
         let create_flags = if has(WITH_CREATE_FLAGS) { attr.create_flags } else { 0 };
         check_mask("a QP's create_flags", create_flags, BLOCK_SELF_MCAST_LB)?;
@@ -198,17 +233,31 @@ pub unsafe extern "C" fn create_qp_ex(context: &'static Context, attr: &mut ibv_
     })
 }
 
-pub unsafe extern "C" fn open_qp(context: &'static Context, attr: &ibv_qp_open_attr) -> Option<NonNull<Qp>> {
+pub unsafe extern "C" fn open_qp(
+    context: &'static Context,
+    attr: &ibv_qp_open_attr,
+) -> Option<NonNull<Qp>> {
     object(|| {
-        check_mask("ibv_qp_open_attr.comp_mask", attr.comp_mask, OPEN_REQUIRED | OPEN_WITH_CONTEXT)?;
-        let complete = attr.comp_mask & OPEN_REQUIRED == OPEN_REQUIRED && attr.qp_type == QpType::XrcRecv as u32;
+        check_mask(
+            "ibv_qp_open_attr.comp_mask",
+            attr.comp_mask,
+            OPEN_REQUIRED | OPEN_WITH_CONTEXT,
+        )?;
+        let complete = attr.comp_mask & OPEN_REQUIRED == OPEN_REQUIRED
+            && attr.qp_type == QpType::XrcRecv as u32;
         // SAFETY: the mask says that the field is set.
         let xrcd = if complete { unsafe { attr.xrcd.as_ref() } } else { None };
-        let xrcd = xrcd.ok_or_else(|| refuse!(INVAL, "opening a QP needs its number, its domain and the type XRC_RECV"))?;
-        let qp_context = if attr.comp_mask & OPEN_WITH_CONTEXT != 0 { attr.qp_context } else { 0 };
-        let (qp, _) = Plan { qp_context, ..Plan::default() }.build(context, QpType::XrcRecv, |session, user_handle| {
-            session.backend.open_qp(xrcd.remote.within(session)?, attr.qp_num, user_handle)
+        let xrcd = xrcd.ok_or_else(|| {
+            refuse!(INVAL, "opening a QP needs its number, its domain and the type XRC_RECV")
         })?;
+        let qp_context = if attr.comp_mask & OPEN_WITH_CONTEXT != 0 { attr.qp_context } else { 0 };
+        let (qp, _) = Plan { qp_context, ..Plan::default() }.build(
+            context,
+            QpType::XrcRecv,
+            |session, user_handle| {
+                session.backend.open_qp(xrcd.remote.within(session)?, attr.qp_num, user_handle)
+            },
+        )?;
         Ok(qp)
     })
 }

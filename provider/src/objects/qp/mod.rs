@@ -42,8 +42,9 @@ impl Qp {
 pub extern "C" fn modify_qp(qp: &Qp, attr: &QpAttr, mask: u32) -> c_int {
     status(|| {
         let (backend, handle) = qp.remote.get()?;
-        let mask = QpAttrMask::from_bits(mask)
-            .ok_or_else(|| refuse!(INVAL, "QP {:#x}: unknown bits in the attribute mask {mask:#x}", qp.number()))?;
+        let mask = QpAttrMask::from_bits(mask).ok_or_else(|| {
+            refuse!(INVAL, "QP {:#x}: unknown bits in the attribute mask {mask:#x}", qp.number())
+        })?;
         backend.modify_qp(handle, attr, mask)
     })
 }
@@ -75,7 +76,9 @@ pub extern "C" fn query_qp(
 pub unsafe extern "C" fn destroy_qp(qp: NonNull<Qp>) -> c_int {
     let command = |qp: &Qp| {
         let acknowledged = &qp.ibv.qp_base.mutex;
-        qp.remote.destroy(|backend, handle| backend.destroy_qp(handle).map(|read| acknowledged.wait_for([read])))
+        qp.remote.destroy(|backend, handle| {
+            backend.destroy_qp(handle).map(|read| acknowledged.wait_for([read]))
+        })
     };
     // SAFETY: the program gives the queue pair up.
     unsafe { destroy_queue(qp, command) }
