@@ -44,6 +44,11 @@ impl Counters {
         advance(&self.counts[counter as usize], amount);
     }
 
+    #[inline]
+    pub fn get(&self, counter: Counter) -> u64 {
+        self.counts[counter as usize].load(Relaxed)
+    }
+
     pub fn count_drop(&self, reason: DropReason) {
         advance(&self.drops[reason as usize], 1);
     }

@@ -1,10 +1,11 @@
 //! The page that a process shows to its peers and to the agent.
 
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::AtomicU64;
 
 use crossbeam_utils::CachePadded;
 
 use crate::counters::{Counters, Totals};
+use crate::progress::Armed;
 use crate::sys::shared::Shareable;
 
 pub const MAX_LANES: usize = 8;
@@ -12,7 +13,9 @@ pub const MAX_LANES: usize = 8;
 #[repr(C)]
 pub struct Presence {
     /// Set while the helper sleeps and wants to be woken for a packet.
-    pub armed: CachePadded<AtomicU32>,
+    pub armed: CachePadded<Armed>,
+    /// Tells capture files apart, so that a packet between two writers of one is recorded once.
+    pub capture_id: AtomicU64,
     pub lanes: [Counters; MAX_LANES],
 }
 

@@ -13,6 +13,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::events::Queue;
 use super::identifier::Stage;
+use crate::{Device, Lease};
 use super::{Cm, Handle, Identifiers, Result, refusal};
 use crate::sys::files::VirtualFile;
 
@@ -23,6 +24,8 @@ pub const DEVICE_NUMBER: (u32, u32) = (10, 121);
 pub struct Channel {
     cm: Arc<Cm>,
     queue: Arc<Queue>,
+    /// Keeps the helper running, which delivers the events.
+    _device: Option<Lease>,
 }
 
 /// The program's memory, which commands point into.
@@ -32,8 +35,14 @@ pub trait Memory {
 }
 
 impl Channel {
-    pub fn new(cm: Arc<Cm>) -> io::Result<Arc<Self>> {
-        Ok(Arc::new(Self { cm, queue: Arc::new(Queue::new()?) }))
+    /// A channel of this process's device.
+    pub fn open() -> io::Result<Arc<Self>> {
+        let device = Device::get()?;
+        Self::new(device.cm().clone(), Some(device))
+    }
+
+    pub fn new(cm: Arc<Cm>, device: Option<Lease>) -> io::Result<Arc<Self>> {
+        Ok(Arc::new(Self { cm, queue: Arc::new(Queue::new()?), _device: device }))
     }
 
     /// Carries out one command. Asked for an event when there is none, it gives `EAGAIN`.

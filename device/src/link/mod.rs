@@ -1,3 +1,11 @@
 //! The two ways that a packet travels: shared memory on one host, UDP between hosts.
+//!
+//! A lane's [`Egress`] chooses between them, and remembers who waits for room.
 
+mod egress;
+mod lend;
+pub(crate) mod shm;
 pub mod udp;
+
+pub(crate) use egress::{Destination, Egress, LinkId, Waiter};
+pub(crate) use lend::{lend, lend_mut};

@@ -4,7 +4,7 @@ use kernel_abi::Errno;
 use kernel_abi::verbs::{Access, Advice};
 
 use super::keys::{Keys, handle_of};
-use super::{mappings, refused};
+use super::mappings;
 
 impl Keys {
     /// Follows advice about one range, before returning. The errnos are those of `ibv_advise_mr(3)`.

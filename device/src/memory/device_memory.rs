@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use kernel_abi::Errno;
 use memmap2::{MmapOptions, MmapRaw};
 
-use super::refused;
 use super::span::{Kind, Span};
 
 /// How many bytes a process can allocate in all.

@@ -10,7 +10,6 @@ use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs;
 use rustix::ioctl::{Setter, ioctl, opcode};
 
-use super::refused;
 use super::span::{Fault, Kind};
 use crate::sys::Descriptor;
 

@@ -25,12 +25,3 @@ pub use keys::{Key, Keys, MAX_REGIONS, MAX_WINDOWS, Retired};
 pub use region::PlainRegion;
 pub use span::{Fault, Span, copy, copy_last_byte_last};
 pub use window::{Binding, WindowError};
-
-/// Explains a refused call in the log, and evaluates to its errno.
-macro_rules! refused {
-    ($errno:ident, $($why:tt)+) => {{
-        tracing::warn!($($why)+);
-        kernel_abi::Errno::$errno
-    }};
-}
-use refused;

@@ -12,7 +12,7 @@ use super::dma_buf::DmaBuf;
 use super::grant::{Audience, Grant};
 use super::keys::{Key, Keys, MAX_REGIONS, Retired, Table};
 use super::span::Kind;
-use super::{guard, mappings, refused};
+use super::{guard, mappings};
 
 /// Flags that a device may ignore, such as relaxed ordering.
 const OPTIONAL_FLAGS: u32 = 0x3ff << 20;
@@ -87,7 +87,7 @@ impl Keys {
     }
 
     /// Changes a region of host memory, which keeps its key. A refusal leaves it as it was.
-    pub fn reregister(&self, handle: u32, change: MrChange) -> Result<Retired, Errno> {
+    pub fn reregister(&self, handle: u32, change: MrChange) -> Result<(u32, Retired), Errno> {
         let mut table = self.table();
         let region = unbound_region(&mut table, handle, "rereg_mr")?;
         let Backing::Host(old_range) = region.backing else {
@@ -101,7 +101,7 @@ impl Keys {
         table.release_key(key, old.pd);
         table.count_key(key, pd);
         self.revoke_cached(&mut table);
-        Ok(Retired { _backings: Vec::new() })
+        Ok((key, Retired { _backings: Vec::new() }))
     }
 
     pub fn deregister(&self, handle: u32) -> Result<Retired, Errno> {

@@ -5,7 +5,6 @@ use kernel_abi::verbs::{Access, MwType};
 
 use super::grant::{Accessor, Audience, Grant};
 use super::keys::{Key, Keys, MAX_WINDOWS, Retired, Table, handle_of};
-use super::refused;
 
 /// A bind request.
 #[derive(Clone, Copy, Debug)]

@@ -18,6 +18,20 @@ pub enum State {
     Error = 6,
 }
 
+impl State {
+    /// Any unknown number is taken as an error state.
+    #[inline]
+    pub fn from_number(number: u32) -> Self {
+        use State::*;
+        let states = [Reset, Init, ReadyToReceive, ReadyToSend, SendDrain, SendError];
+        states.get(number as usize).copied().unwrap_or(Error)
+    }
+
+    pub fn name(self) -> &'static str {
+        ["RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"][self as usize]
+    }
+}
+
 bitflags! {
     /// What a QP lets its peer do, numbered as `enum ibv_access_flags` is.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]

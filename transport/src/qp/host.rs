@@ -165,7 +165,6 @@ pub enum Status {
     LocalProtection = 4,
     Flushed = 5,
     WindowBind = 6,
-    LocalAccess = 8,
     RemoteInvalidRequest = 9,
     RemoteAccess = 10,
     RemoteOperation = 11,

@@ -18,7 +18,7 @@ pub use host::{
 };
 use requester::Requester;
 use responder::{Responder, Verdict};
-use wire::{Header, Psn, Service};
+use wire::{Header, Opcode, Operation, Psn, Service};
 
 use crate::DropReason;
 
@@ -137,17 +137,7 @@ impl QueuePair {
             return Err(DropReason::BadPkey);
         }
         if header.opcode.is_response() {
-            let outcome = self.requester.handle_response(header, payload_len, attributes, host);
-            return match outcome {
-                Ok(accepted) => {
-                    self.run_requester(host);
-                    accepted
-                }
-                Err(status) => {
-                    self.fail_request(status, host);
-                    Ok(())
-                }
-            };
+            return self.handle_response(header, payload_len, host);
         }
         if self.awaits_first_request {
             self.awaits_first_request = false;
@@ -157,6 +147,38 @@ impl QueuePair {
         }
         let verdict = self.responder.handle_request(header, payload_len, attributes, host);
         self.obey(verdict, host)
+    }
+
+    /// Takes a plain ACK from a link that has no need of headers to vouch for it.
+    #[inline]
+    pub fn handle_ack(&mut self, psn: Psn, host: &mut impl Host) {
+        let ack = Opcode::only(Service::Rc, Operation::Ack);
+        let _ = self.handle_response(&self.attributes.header(ack, psn), 0, host);
+    }
+
+    /// Takes a request that cannot be valid, such as one for an XRC SRQ that does not exist.
+    pub fn refuse_packet(&mut self, header: &Header, host: &mut impl Host) -> Result<(), DropReason> {
+        // No operation has a payload of this length.
+        self.handle_packet(header, u32::MAX, host)
+    }
+
+    #[inline(always)]
+    fn handle_response(
+        &mut self,
+        header: &Header,
+        payload_len: u32,
+        host: &mut impl Host,
+    ) -> Result<(), DropReason> {
+        match self.requester.handle_response(header, payload_len, &self.attributes, host) {
+            Ok(accepted) => {
+                self.run_requester(host);
+                accepted
+            }
+            Err(status) => {
+                self.fail_request(status, host);
+                Ok(())
+            }
+        }
     }
 
     /// Runs the timers, and says when to call again. A timer starts at the first call after the

@@ -128,7 +128,7 @@ impl Node {
     pub fn open(self) -> io::Result<OwnedFd> {
         match &self.entry()?.1 {
             Content::Verbs => uverbs::open(),
-            Content::ConnectionManager => Err(Errno::NODEV.into()),
+            Content::ConnectionManager => device::sys::files::publish(device::cm::Channel::open()?),
             content => self.stand_in(content.text()?.as_bytes()),
         }
     }

@@ -1,0 +1,66 @@
+//! The reading end of a ring.
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Peer;
+use super::memory::Memory;
+use super::ring::{Ack, Content, Place, Reader};
+use crate::memory::Span;
+use crate::sys::shared::Shared;
+
+pub struct Inbound {
+    memory: Shared<Memory>,
+    reader: Reader,
+    pub peer: Arc<Peer>,
+}
+
+impl Inbound {
+    pub fn open(ring: BorrowedFd<'_>, peer: Arc<Peer>) -> io::Result<Self> {
+        Ok(Self { memory: Shared::open(ring)?, reader: Reader::default(), peer })
+    }
+
+    #[inline]
+    pub fn has_record(&self) -> bool {
+        self.reader.has_record(&self.memory.ring)
+    }
+
+    /// The next record's ACK, and what else it holds. Only after [`Self::has_record`].
+    #[inline(always)]
+    pub fn read(&mut self) -> (Option<Ack>, Content) {
+        let ring = &self.memory.ring;
+        (self.reader.take_carried_ack(ring), self.reader.read(ring))
+    }
+
+    /// Good until [`Self::release`].
+    #[inline]
+    pub fn payload(&self, place: Place) -> Span {
+        self.memory.span(place)
+    }
+
+    #[inline]
+    pub fn take_latest_ack(&mut self) -> Option<Ack> {
+        self.reader.take_latest_ack(&self.memory.ring)
+    }
+
+    pub fn report_drop(&mut self) {
+        self.reader.report_drop(&self.memory.ring);
+    }
+
+    /// No fence: a writer that waits for room also looks again by itself, within a millisecond.
+    #[inline]
+    pub fn release(&self) {
+        self.reader.release(&self.memory.ring);
+        if self.has_backlog() {
+            self.peer.kick_if_armed();
+        }
+    }
+
+    /// Whether the writer has more to send than fits.
+    #[inline]
+    pub fn has_backlog(&self) -> bool {
+        self.memory.ring.wants_room.load(Relaxed) != 0
+    }
+}

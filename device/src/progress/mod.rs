@@ -1,0 +1,18 @@
+//! Who runs the engines, and when.
+//!
+//! Posting and polling do the work inline, each in its own [`Lane`]. One helper thread does it when
+//! the program does not.
+
+mod armed;
+pub mod helper;
+mod lane;
+mod pacing;
+mod poller;
+mod wakeup;
+
+use std::sync::atomic;
+
+pub use armed::Armed;
+pub use lane::{Lane, Lanes, QpDoorbell};
+pub use poller::CqPoller;
+pub use wakeup::{Wakeup, kick};
