@@ -2,8 +2,8 @@
 
 use std::io;
 use std::ops::Deref;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::os::fd::AsFd;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError, Weak};
@@ -190,7 +190,9 @@ impl Running {
     }
 
     fn is_helper(&self) -> bool {
-        self.helper.as_ref().is_some_and(|helper| helper.thread().id() == std::thread::current().id())
+        self.helper
+            .as_ref()
+            .is_some_and(|helper| helper.thread().id() == std::thread::current().id())
     }
 }
 

@@ -109,7 +109,7 @@ pub trait Doorbell: Send + Sync {
     fn flush_receives(&self);
 }
 
-/// Lets a device work in the thread that polls. 
+/// Lets a device work in the thread that polls.
 pub trait Progress: Send + Sync {
     /// The completion queue is empty, and unlocked; it is looked at again afterwards.
     fn progress(&self);

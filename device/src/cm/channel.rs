@@ -13,9 +13,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::events::Queue;
 use super::identifier::Stage;
-use crate::{Device, Lease};
 use super::{Cm, Handle, Identifiers, Result, refusal};
 use crate::sys::files::VirtualFile;
+use crate::{Device, Lease};
 
 /// The major and minor number of the device that a channel passes for.
 pub const DEVICE_NUMBER: (u32, u32) = (10, 121);

@@ -19,7 +19,11 @@ pub struct CqObject {
 pub fn check_size(verb: &str, entries: u32) -> Result<()> {
     let most = limits::MAX_CQES;
     if !(1..=most).contains(&entries) {
-        return Err(refused!(INVAL, "{verb}: a CQ has 1 to {most} entries, not {}", entries as i32));
+        return Err(refused!(
+            INVAL,
+            "{verb}: a CQ has 1 to {most} entries, not {}",
+            entries as i32
+        ));
     }
     Ok(())
 }

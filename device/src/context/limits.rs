@@ -36,7 +36,9 @@ const LINK_UP: u8 = 5;
 const ETHERNET: u8 = 2;
 
 pub fn device_attributes(port: &Port) -> DeviceAttr {
-    let caps = DeviceCaps::all() - DeviceCaps::FLUSH_PERSISTENT - DeviceCaps::PORT_ACTIVE_EVENT
+    let caps = DeviceCaps::all()
+        - DeviceCaps::FLUSH_PERSISTENT
+        - DeviceCaps::PORT_ACTIVE_EVENT
         - DeviceCaps::MEM_MGT_EXTENSIONS;
     let limits = DeviceLimits {
         node_guid: port.guid().to_be(),

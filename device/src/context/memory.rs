@@ -20,9 +20,10 @@ impl Context {
             MrSource::DmaBuf { fd, offset, length, iova } => {
                 keys.register_dma_buf(pd, fd, offset, length, iova, access)
             }
-            MrSource::DeviceMemory { dm, offset, length } => self.with_device_memory(dm, |memory| {
-                keys.register_device_memory(pd, memory, offset, length, access)
-            }),
+            MrSource::DeviceMemory { dm, offset, length } => self
+                .with_device_memory(dm, |memory| {
+                    keys.register_device_memory(pd, memory, offset, length, access)
+                }),
             MrSource::Null => keys.register_null(pd),
         }?;
         Ok(Mr { handle: key.handle, lkey: key.key, rkey: key.key })

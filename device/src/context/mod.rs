@@ -24,7 +24,8 @@ use kernel_abi::event::AsyncEvent;
 use kernel_abi::ring::{Consumer, Producer};
 use kernel_abi::rxe::{Cqe, RecvWqe};
 use kernel_abi::verbs::{
-    Access, Advice, AhAttr, Gid, MwType, PortAttr, QpAttr, QpAttrMask, QpType, SendOps, Sge, SrqAttr,
+    Access, Advice, AhAttr, Gid, MwType, PortAttr, QpAttr, QpAttrMask, QpType, SendOps, Sge,
+    SrqAttr,
 };
 use kernel_abi::{Errno, Result};
 pub(crate) use objects::Objects;
@@ -116,7 +117,9 @@ impl Drop for Context {
         let pds: Vec<_> = (left.iter().filter(|(_, object)| matches!(object, Object::Pd)))
             .map(|(handle, _)| *handle)
             .collect();
-        left.into_iter().for_each(|(_, object)| drop(self.release(object)));
+        for (_, object) in left {
+            self.release(object);
+        }
         self.retire(self.device.platform.keys.remove_pds(|pd| pds.contains(&pd)));
     }
 }
@@ -169,7 +172,9 @@ impl Backend for Context {
 
     fn advise_mr(&self, pd: Handle, advice: Advice, _flush: bool, ranges: &[Sge]) -> Result<()> {
         let keys = &self.device.platform.keys;
-        ranges.iter().try_for_each(|sge| keys.advise(pd, advice, sge.lkey, sge.addr, sge.length.into()))
+        ranges
+            .iter()
+            .try_for_each(|sge| keys.advise(pd, advice, sge.lkey, sge.addr, sge.length.into()))
     }
 
     fn alloc_mw(&self, pd: Handle, mw_type: MwType) -> Result<Mw> {
@@ -205,7 +210,8 @@ impl Backend for Context {
     fn create_ah(&self, pd: Handle, attr: &AhAttr) -> Result<Ah> {
         address::check_datagram(self.device.port(), attr)?;
         let mut objects = self.live_objects("create_ah")?;
-        let handle = objects.insert(self.id, Kind::Ah, &[(Kind::Pd, Some(pd))], || Ok(Object::Ah))?;
+        let handle =
+            objects.insert(self.id, Kind::Ah, &[(Kind::Pd, Some(pd))], || Ok(Object::Ah))?;
         Ok(Ah { handle, index: 0 })
     }
 
@@ -239,7 +245,12 @@ impl Backend for Context {
         self.make_srq(init)
     }
 
-    fn modify_srq(&self, srq: Handle, change: SrqChange, ring: &mut Producer<RecvWqe>) -> Result<()> {
+    fn modify_srq(
+        &self,
+        srq: Handle,
+        change: SrqChange,
+        ring: &mut Producer<RecvWqe>,
+    ) -> Result<()> {
         self.change_srq(srq, change, ring)
     }
 
@@ -275,8 +286,12 @@ impl Backend for Context {
     }
 
     fn destroy_qp(&self, qp: Handle) -> Result<u32> {
-        if matches!(self.objects().get(self.id, Kind::Qp, qp)?, Object::Qp(qp) if !qp.groups.is_empty()) {
-            return Err(refused!(BUSY, "destroy_qp: the QP is still attached to a multicast group"));
+        if matches!(self.objects().get(self.id, Kind::Qp, qp)?, Object::Qp(qp) if !qp.groups.is_empty())
+        {
+            return Err(refused!(
+                BUSY,
+                "destroy_qp: the QP is still attached to a multicast group"
+            ));
         }
         Ok(self.destroy(Kind::Qp, qp)?.asynchronous)
     }

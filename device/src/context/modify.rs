@@ -15,9 +15,13 @@ const MIGRATED: u32 = 0;
 impl Context {
     pub(super) fn modify(&self, qp: Handle, attr: &QpAttr, mask: Mask) -> Result<()> {
         let (port, mut objects) = (self.device.port(), self.objects());
-        let is_ending = [QpState::Reset, QpState::Error].map(|end| end as u32).contains(&attr.qp_state);
+        let is_ending =
+            [QpState::Reset, QpState::Error].map(|end| end as u32).contains(&attr.qp_state);
         if self.device.has_failed() && !is_ending {
-            return Err(refused!(IO, "modify_qp: the device has failed; close it and open it again"));
+            return Err(refused!(
+                IO,
+                "modify_qp: the device has failed; close it and open it again"
+            ));
         }
         match objects.get(self.id, Kind::Qp, qp)? {
             Object::Qp(qp) => {
@@ -26,7 +30,9 @@ impl Context {
                     let now = engine.query_qp(qp.number).ok_or(Errno::INVAL)?;
                     let change = changed(port, qp.qp_type, now, attr, mask)?;
                     let has_new_address = mask.contains(Mask::AV);
-                    engine.modify_qp(qp.number, change, has_new_address).map_err(failed("modify_qp"))
+                    engine
+                        .modify_qp(qp.number, change, has_new_address)
+                        .map_err(failed("modify_qp"))
                 });
                 outcome.unwrap_or(Err(Errno::IO))
             }
@@ -55,7 +61,8 @@ impl Context {
             Object::XrcQp(qp) => Record::find(self.device.session(), qp.number).map(Record::query),
             _ => None,
         };
-        let Change { state, settings, send_psn, receive_psn, is_draining } = found.ok_or(Errno::IO)?;
+        let Change { state, settings, send_psn, receive_psn, is_draining } =
+            found.ok_or(Errno::IO)?;
         Ok(QpAttr {
             qp_state: state as u32,
             cur_qp_state: state as u32,
@@ -90,11 +97,18 @@ fn changed(port: &Port, qp_type: QpType, now: Change, attr: &QpAttr, mask: Mask)
         state = State::from_number(QpState::try_from(number).map_err(unknown)? as u32);
     }
     if mask.contains(Mask::CUR_STATE) && attr.cur_qp_state != now.state as u32 {
-        return Err(refused!(INVAL, "modify_qp: cur_qp_state is wrong: the QP is in {}", now.state.name()));
+        return Err(refused!(
+            INVAL,
+            "modify_qp: cur_qp_state is wrong: the QP is in {}",
+            now.state.name()
+        ));
     }
     let mask = transitions::check(qp_type, now.state, state, mask)?;
     if now.is_draining && mask.contains(Mask::AV) {
-        return Err(refused!(BUSY, "modify_qp: the address cannot change until the QP has drained"));
+        return Err(refused!(
+            BUSY,
+            "modify_qp: the address cannot change until the QP has drained"
+        ));
     }
     let mut settings = if state == State::Reset { Settings::default() } else { now.settings };
     if qp_type == QpType::Ud {
@@ -112,7 +126,9 @@ fn changed(port: &Port, qp_type: QpType, now: Change, attr: &QpAttr, mask: Mask)
 }
 
 fn set_path(port: &Port, settings: &mut Settings, attr: &QpAttr, mask: Mask) -> Result<()> {
-    if mask.contains(Mask::ALT_PATH) || mask.contains(Mask::PATH_MIG_STATE) && attr.path_mig_state != MIGRATED {
+    if mask.contains(Mask::ALT_PATH)
+        || mask.contains(Mask::PATH_MIG_STATE) && attr.path_mig_state != MIGRATED
+    {
         return Err(refused!(OPNOTSUPP, "modify_qp: the device has no alternate paths"));
     }
     if mask.contains(Mask::PORT) {
@@ -120,7 +136,8 @@ fn set_path(port: &Port, settings: &mut Settings, attr: &QpAttr, mask: Mask) -> 
     }
     if mask.contains(Mask::PKEY_INDEX) {
         let (index, count) = (attr.pkey_index, port.pkeys().len());
-        let unknown = || refused!(INVAL, "modify_qp: pkey_index is {index}, but there are {count} P_Keys");
+        let unknown =
+            || refused!(INVAL, "modify_qp: pkey_index is {index}, but there are {count} P_Keys");
         settings.pkey = *port.pkeys().get(usize::from(index)).ok_or_else(unknown)?;
         settings.pkey_index = index;
     }
@@ -133,8 +150,10 @@ fn set_path(port: &Port, settings: &mut Settings, attr: &QpAttr, mask: Mask) -> 
         settings.is_near = is_near.into();
     }
     if mask.contains(Mask::PATH_MTU) {
-        let unknown = |_| refused!(INVAL, "modify_qp: path_mtu {} is not an ibv_mtu", attr.path_mtu);
-        let (bytes, most) = (Mtu::try_from(attr.path_mtu).map_err(unknown)?.bytes(), port.active_mtu());
+        let unknown =
+            |_| refused!(INVAL, "modify_qp: path_mtu {} is not an ibv_mtu", attr.path_mtu);
+        let (bytes, most) =
+            (Mtu::try_from(attr.path_mtu).map_err(unknown)?.bytes(), port.active_mtu());
         if bytes > most && settings.is_near == 0 {
             return Err(refused!(INVAL, "modify_qp: path_mtu is {bytes}, above the port's {most}"));
         }
@@ -160,7 +179,13 @@ fn set_numbers(settings: &mut Settings, attr: &QpAttr, mask: Mask) -> Result<()>
         (Mask::RETRY_CNT, "retry_cnt", &mut settings.retry_count, attr.retry_cnt.min(7), 7),
         (Mask::RNR_RETRY, "rnr_retry", &mut settings.rnr_retry, attr.rnr_retry.min(7), 7),
         (Mask::MIN_RNR_TIMER, "min_rnr_timer", &mut settings.min_rnr_timer, attr.min_rnr_timer, 31),
-        (Mask::MAX_QP_RD_ATOMIC, "max_rd_atomic", &mut settings.max_reads, attr.max_rd_atomic, reads),
+        (
+            Mask::MAX_QP_RD_ATOMIC,
+            "max_rd_atomic",
+            &mut settings.max_reads,
+            attr.max_rd_atomic,
+            reads,
+        ),
         (
             Mask::MAX_DEST_RD_ATOMIC,
             "max_dest_rd_atomic",

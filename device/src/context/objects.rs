@@ -84,7 +84,8 @@ impl Objects {
     /// Returns what the context left behind, users before what they use.
     pub(super) fn remove_context(&mut self, context: Handle) -> Vec<(Handle, Object)> {
         self.contexts.remove(&context);
-        let mut left: Vec<_> = self.entries.extract_if(|_, entry| entry.context == context).collect();
+        let mut left: Vec<_> =
+            self.entries.extract_if(|_, entry| entry.context == context).collect();
         left.sort_by_key(|(_, entry)| (entry.kind != Kind::Qp, entry.kind != Kind::Srq));
         for (_, entry) in &left {
             self.counts[entry.kind as usize] -= 1;
@@ -143,7 +144,12 @@ impl Objects {
         })
     }
 
-    pub(super) fn get(&mut self, context: Handle, kind: Kind, handle: Handle) -> Result<&mut Object> {
+    pub(super) fn get(
+        &mut self,
+        context: Handle,
+        kind: Kind,
+        handle: Handle,
+    ) -> Result<&mut Object> {
         Ok(&mut self.entry(context, kind, handle)?.object)
     }
 

@@ -33,7 +33,9 @@ fn check_cap(cap: &QpCap) -> Result<()> {
         ("max_inline_data", cap.max_inline_data, MAX_INLINE),
     ];
     match limits.into_iter().find(|(_, asked, most)| asked > most) {
-        Some((name, asked, most)) => Err(refused!(INVAL, "create_qp: {name} is {asked}, above {most}")),
+        Some((name, asked, most)) => {
+            Err(refused!(INVAL, "create_qp: {name} is {asked}, above {most}"))
+        }
         None => Ok(()),
     }
 }
@@ -52,7 +54,8 @@ impl Context {
         cap.max_send_wr = send.capacity();
         cap.max_inline_data = (send.tail_bytes() as u32).min(MAX_INLINE);
         let signals_all = init.signal_all;
-        let sends = send_cq.as_ref().map(|cq| SendQueue { ring, cq: cq.queue.clone(), signals_all });
+        let sends =
+            send_cq.as_ref().map(|cq| SendQueue { ring, cq: cq.queue.clone(), signals_all });
 
         let (mut recv, mut receives) = (None, None);
         if let Some(cq) = recv_cq.as_ref().map(|cq| cq.queue.clone()) {

@@ -19,13 +19,17 @@ pub fn check(qp_type: QpType, from: State, to: State, mask: Mask) -> Result<Mask
         _ => Mask::empty(),
     };
     let (mask, required) = (mask - ignored, required - ignored);
-    let faults = [("lacks", required - mask), ("cannot take", mask - required - optional - Mask::STATE)];
+    let faults =
+        [("lacks", required - mask), ("cannot take", mask - required - optional - Mask::STATE)];
     let faults: Vec<_> = (faults.into_iter().filter(|(_, bits)| !bits.is_empty()))
         .map(|(fault, bits)| format!("{fault} {}", names(bits)))
         .collect();
     if !faults.is_empty() {
         let faults = faults.join(", and ");
-        return Err(refused!(INVAL, "modify_qp: {qp_type:?} from {from_name} to {to_name} {faults}"));
+        return Err(refused!(
+            INVAL,
+            "modify_qp: {qp_type:?} from {from_name} to {to_name} {faults}"
+        ));
     }
     Ok(mask)
 }

@@ -77,7 +77,8 @@ impl Engine {
     /// A failure leaves the QP as it was.
     pub fn modify_qp(&mut self, qpn: u32, change: Change, has_new_address: bool) -> io::Result<()> {
         let (qp, common) = self.qps.get(qpn).ok_or(Errno::INVAL)?;
-        let (destination, service) = (change.settings.destination(qpn), qp.machine.attributes.service);
+        let (destination, service) =
+            (change.settings.destination(qpn), qp.machine.attributes.service);
         if has_new_address && (service != Service::Xrc || !destination.is_near) {
             common.egress.prepare(&destination)?;
         }
@@ -133,7 +134,8 @@ impl Engine {
 
     /// What the process sent before it ended still counts.
     pub fn forget_process(&mut self, process: u32) {
-        let mut gone: Vec<_> = self.rings.extract_if(.., |ring| ring.peer.process == process).collect();
+        let mut gone: Vec<_> =
+            self.rings.extract_if(.., |ring| ring.peer.process == process).collect();
         std::mem::swap(&mut self.rings, &mut gone);
         self.settle();
         self.rings = gone;

@@ -110,7 +110,8 @@ impl Qps {
                 Ok(udp::Datagram { path, header, payload }) => lend(payload, |payload| {
                     work.one_sided += u32::from(is_one_sided(&header));
                     writes += u32::from(header.opcode.operation() == Operation::Write);
-                    let packet = Packet { header: &header, payload, path: Some(&path), near_qpn: None };
+                    let packet =
+                        Packet { header: &header, payload, path: Some(&path), near_qpn: None };
                     let _ = self.deliver(&packet, captures);
                 }),
                 Err(reason) => {
@@ -137,12 +138,16 @@ impl Qps {
         }
         let opcode = Opcode::only(attributes.service, Operation::Ack);
 
-
         let header = Header::new(opcode, attributes.pkey, ack.qpn(), ack.psn());
         count_arrival(common, &header, 0);
         if records {
             let path = qp.parts.destination.path;
-            record(common, &Path { source: path.destination, destination: path.source, ..path }, &header, Span::EMPTY);
+            record(
+                common,
+                &Path { source: path.destination, destination: path.source, ..path },
+                &header,
+                Span::EMPTY,
+            );
         }
         qp.step(common, Incoming::NONE, |qp, turn| qp.handle_ack(header.psn, turn));
     }
@@ -246,7 +251,11 @@ impl Qps {
 impl Qp {
     /// Takes a packet, if it comes from where this QP's packets must.
     #[inline(never)]
-    pub(super) fn take(&mut self, common: &mut Common, packet: &Packet<'_>) -> Result<(), DropReason> {
+    pub(super) fn take(
+        &mut self,
+        common: &mut Common,
+        packet: &Packet<'_>,
+    ) -> Result<(), DropReason> {
         self.check_source(packet)?;
         let (header, payload) = (packet.header, packet.payload);
         let mut incoming = Incoming { payload, datagram: None };
@@ -263,7 +272,8 @@ impl Qp {
         let is_from_peer = match (packet.near_qpn, packet.path) {
             (Some(qpn), _) => own.is_near && qpn == peer_qpn,
             (None, Some(path)) => {
-                !own.is_near && (path.source, path.destination) == (own.path.destination, own.path.source)
+                !own.is_near
+                    && (path.source, path.destination) == (own.path.destination, own.path.source)
             }
             (None, None) => false,
         };

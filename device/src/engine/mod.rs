@@ -18,8 +18,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use control::Change;
-pub use qp::{Blueprint, Owner};
 use qp::Qp;
+pub use qp::{Blueprint, Owner};
 pub use settings::Settings;
 use table::{Table, block_of};
 use turn::{Buffers, Incoming};
@@ -121,7 +121,14 @@ impl Engine {
             arrivals: 0,
         };
         let qps = Qps { table: Table::new(), groups: HashMap::new(), common };
-        Ok(Self { lane, rings: Vec::new(), socket, qps, reply_patience: 0, next_tick: Instant::now() })
+        Ok(Self {
+            lane,
+            rings: Vec::new(),
+            socket,
+            qps,
+            reply_patience: 0,
+            next_tick: Instant::now(),
+        })
     }
 
     pub fn socket(&self) -> Option<BorrowedFd<'_>> {
@@ -235,7 +242,8 @@ impl Engine {
         }
         common.egress.near.peers_have_backlog = self.rings.iter().any(Inbound::has_backlog);
         let (mut deadline, mut index) = (None, 0);
-        let mut note = |due: Option<Instant>| deadline = [deadline, due].into_iter().flatten().min();
+        let mut note =
+            |due: Option<Instant>| deadline = [deadline, due].into_iter().flatten().min();
         while let Some(&id) = common.timed.get(index) {
             let is_timed = Qps::find(table, id).is_some_and(|qp| {
                 if qp.machine.needs_time() {

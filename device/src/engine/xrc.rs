@@ -58,11 +58,13 @@ impl<'a> Record<'a> {
 
     #[inline]
     pub fn set_position(self, expected: Psn, messages: u32) {
-        self.0.words[POSITION].store(u64::from(messages) << 32 | u64::from(expected.get()), Release);
+        self.0.words[POSITION]
+            .store(u64::from(messages) << 32 | u64::from(expected.get()), Release);
     }
 
     pub fn query(self) -> Change {
-        let (state, settings, receive_psn) = (self.state(), self.settings(), Some(self.position().0));
+        let (state, settings, receive_psn) =
+            (self.state(), self.settings(), Some(self.position().0));
         Change { state, settings, send_psn: None, receive_psn, is_draining: false }
     }
 
@@ -134,15 +136,25 @@ impl XrcSrq {
     }
 
     fn receive_queue(&self) -> ReceiveQueue {
-        ReceiveQueue { receives: Receives::shared(self.srq.clone()), cq: self.cq.clone(), pd: self.srq.pd }
+        ReceiveQueue {
+            receives: Receives::shared(self.srq.clone()),
+            cq: self.cq.clone(),
+            pd: self.srq.pd,
+        }
     }
 }
 
 impl Responder {
-    fn new(id: Waiter, record: Record<'_>, receives: Option<ReceiveQueue>, common: &mut Common) -> Self {
+    fn new(
+        id: Waiter,
+        record: Record<'_>,
+        receives: Option<ReceiveQueue>,
+        common: &mut Common,
+    ) -> Self {
         let pd = receives.as_ref().map_or(0, |queue| queue.pd);
         let (service, blocks_own_multicast) = (Service::Xrc, false);
-        let made_of = Blueprint { service, pd, sends: None, receives, owner: None, blocks_own_multicast };
+        let made_of =
+            Blueprint { service, pd, sends: None, receives, owner: None, blocks_own_multicast };
         let mut qp = Qp::new(id, made_of);
         // Only the very first request counts as the first in RTR.
         let is_fresh = record.state() == State::ReadyToReceive && record.position().1 == 0;
@@ -161,7 +173,7 @@ impl Responder {
         if self.version != Some(version) {
             let settings = record.settings();
             fence(Acquire);
-            if version % 2 == 0 && record.version() == version {
+            if version.is_multiple_of(2) && record.version() == version {
                 self.qp.configure(settings);
                 self.version = Some(version);
             }

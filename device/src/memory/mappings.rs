@@ -12,7 +12,6 @@ use rustix::fs::{Mode, OFlags};
 use rustix::ioctl::{Updater, ioctl, opcode};
 use rustix::mm::{Advice, MsyncFlags, madvise, msync};
 
-
 /// Up to here, faulting the pages in is quicker than opening the list of mappings.
 const SMALL_RANGE: u64 = 64 << 10;
 

@@ -75,7 +75,8 @@ struct Woken {
 /// Returns when the device closes.
 pub fn run(device: &Device) {
     let now = Instant::now();
-    let mut helper = Helper { device, seen: Tallies::default(), latest_activity: now, watches_until: now };
+    let mut helper =
+        Helper { device, seen: Tallies::default(), latest_activity: now, watches_until: now };
     let mut woken = Woken { has_work: true, has_notice: true };
     while device.begin_round() {
         if woken.has_notice {
@@ -92,7 +93,8 @@ impl Helper<'_> {
         let tallies = Tallies::of(&self.device.lanes);
         let program = tallies.since(std::mem::replace(&mut self.seen, tallies));
         let is_polling = program.polls >= FEWEST_POLLS;
-        let work = if was_called || !is_polling { self.work(program.is_still()) } else { Work::default() };
+        let work =
+            if was_called || !is_polling { self.work(program.is_still()) } else { Work::default() };
 
         let now = Instant::now();
         if work.steps > 0 || !program.is_still() {
@@ -178,7 +180,10 @@ impl Helper<'_> {
         }
         if watches_sockets && device.platform.port.netdev().is_some() {
             for (entry, lane) in descriptors[2..].iter_mut().zip(device.lanes.open_lanes()) {
-                *entry = lane.with(|engine| engine.socket().map(|fd| fd.as_raw_fd())).flatten().unwrap_or(NONE);
+                *entry = lane
+                    .with(|engine| engine.socket().map(|fd| fd.as_raw_fd()))
+                    .flatten()
+                    .unwrap_or(NONE);
             }
         }
         let [is_kicked, has_notice, sockets @ ..] = wait_readable(descriptors, timeout);

@@ -98,7 +98,8 @@ impl CompletionQueue {
         if state.notify == Notify::Never {
             self.platform.wakeup.count_armed_cq();
         }
-        state.notify = state.notify.max(if solicited_only { Notify::Solicited } else { Notify::Any });
+        state.notify =
+            state.notify.max(if solicited_only { Notify::Solicited } else { Notify::Any });
         true
     }
 
@@ -107,7 +108,10 @@ impl CompletionQueue {
         let mut state = self.state.lock();
         let waiting = consumer.refresh();
         if waiting > entries {
-            return Err(refused!(INVAL, "resize_cq: it holds {waiting} completions, above {entries}"));
+            return Err(refused!(
+                INVAL,
+                "resize_cq: it holds {waiting} completions, above {entries}"
+            ));
         }
         consumer.move_into(&mut ring)?;
         let old = std::mem::replace(&mut state.ring, ring);

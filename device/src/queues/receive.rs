@@ -85,7 +85,8 @@ struct State {
 
 impl SharedReceiveQueue {
     pub fn new(pd: u32, attr: SrqAttr, events: AsyncEvents) -> Result<(Self, Producer<RecvWqe>)> {
-        let (producer, ring) = ring::anonymous(attr.max_wr, attr.max_sge as usize * size_of::<Sge>())?;
+        let (producer, ring) =
+            ring::anonymous(attr.max_wr, attr.max_sge as usize * size_of::<Sge>())?;
         let state = SpinLock::new(State { ring, limit: 0 });
         Ok((Self { state, pd, max_sge: attr.max_sge, events }, producer))
     }

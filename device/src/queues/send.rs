@@ -60,7 +60,8 @@ impl SendQueue {
             Ok(WrOpcode::Flush) => {
                 let flush = wqe.flush();
                 (request.remote.key, request.remote.length) = (flush.rkey, flush.length);
-                request.extra_value = u32::from(flush.level & 3) << 4 | u32::from(flush.placement & 15);
+                request.extra_value =
+                    u32::from(flush.level & 3) << 4 | u32::from(flush.placement & 15);
                 (Operation::Flush, Extra::None)
             }
             Ok(WrOpcode::LocalInv | WrOpcode::BindMw) | Err(_) => return Some(request),
@@ -94,7 +95,9 @@ impl SendQueue {
 #[inline]
 fn completion_opcode(wqe: &SendWqe) -> WcOpcode {
     match wqe.opcode() {
-        Ok(WrOpcode::Send | WrOpcode::SendWithImm | WrOpcode::SendWithInv) | Err(_) => WcOpcode::Send,
+        Ok(WrOpcode::Send | WrOpcode::SendWithImm | WrOpcode::SendWithInv) | Err(_) => {
+            WcOpcode::Send
+        }
         Ok(WrOpcode::RdmaWrite | WrOpcode::RdmaWriteWithImm) => WcOpcode::RdmaWrite,
         Ok(WrOpcode::RdmaRead) => WcOpcode::RdmaRead,
         Ok(WrOpcode::CompareSwap) => WcOpcode::CompareSwap,

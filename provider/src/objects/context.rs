@@ -38,7 +38,7 @@ impl Session {
     fn open(ibv: &ibv_context, inherited: bool) -> Result<*mut Self> {
         let node = private::name(&ibv.device.dev_name);
         let (backend, repair): (Box<dyn Backend>, _) = if node == hooks::DEVICE_NODE {
-            return Err(Errno::NODEV);
+            (Box::new(device::Context::open()?), None)
         } else {
             if inherited {
                 reopen_device(node, ibv.cmd_fd)?;

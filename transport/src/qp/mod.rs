@@ -157,7 +157,11 @@ impl QueuePair {
     }
 
     /// Takes a request that cannot be valid, such as one for an XRC SRQ that does not exist.
-    pub fn refuse_packet(&mut self, header: &Header, host: &mut impl Host) -> Result<(), DropReason> {
+    pub fn refuse_packet(
+        &mut self,
+        header: &Header,
+        host: &mut impl Host,
+    ) -> Result<(), DropReason> {
         // No operation has a payload of this length.
         self.handle_packet(header, u32::MAX, host)
     }

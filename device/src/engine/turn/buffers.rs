@@ -86,7 +86,11 @@ impl Buffers {
             let address = sge.addr.wrapping_add(std::mem::take(&mut offset).into());
             let buffer = self.resolve(who, Remote { address, key: sge.lkey, length }, need)?;
             let part = packet.slice(done, length as usize);
-            self.blame(if INTO_LIST { memory::copy(buffer, part) } else { memory::copy(part, buffer) })?;
+            self.blame(if INTO_LIST {
+                memory::copy(buffer, part)
+            } else {
+                memory::copy(part, buffer)
+            })?;
             done += length as usize;
         }
         self.blame(if done == packet.len() { Ok(()) } else { Err(Cause::Misfit) })

@@ -76,7 +76,9 @@ impl Turn<'_> {
                 cause = self.common.memory.take_cause();
                 (if status == Status::WindowBind { "MW_BIND_ERR" } else { "LOC_PROT_ERR" }, &cause)
             }
-            Status::LocalLength if queue == "send" => ("LOC_LEN_ERR", &"a datagram exceeds the MTU"),
+            Status::LocalLength if queue == "send" => {
+                ("LOC_LEN_ERR", &"a datagram exceeds the MTU")
+            }
             Status::LocalLength => ("LOC_LEN_ERR", &"the message is longer than the buffers"),
             Status::LocalOperation => ("LOC_QP_OP_ERR", &"the QP has no such operation"),
             Status::Flushed => ("WR_FLUSH_ERR", &"the QP is in an error state"),

@@ -51,7 +51,9 @@ impl<'a> Turn<'a> {
         match &self.qp.made_of.owner {
             Some(owner) => owner.events.raise(event),
             // If the agent is gone, everyone hears of that instead.
-            None => drop(self.common.platform.session.raise_xrc_event(self.qp.number, event as u32)),
+            None => {
+                drop(self.common.platform.session.raise_xrc_event(self.qp.number, event as u32))
+            }
         }
     }
 
@@ -166,7 +168,9 @@ impl Host for Turn<'_> {
 
     fn set_state(&mut self, state: State) {
         match &self.qp.made_of.owner {
-            Some(owner) => owner.state.set(QpState::try_from(state as u32).unwrap_or(QpState::Error)),
+            Some(owner) => {
+                owner.state.set(QpState::try_from(state as u32).unwrap_or(QpState::Error))
+            }
             None if state == State::Error => {
                 self.xrc_record().inspect(|record| record.set_state(state));
             }

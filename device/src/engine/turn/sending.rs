@@ -31,18 +31,19 @@ impl Turn<'_> {
             Source::Request { length, .. } => length,
             Source::Remote(remote) => remote.length,
         };
-        let outcome = egress.send(&self.qp.destination, header, length as usize, |packet| {
-            match source {
+        let outcome =
+            egress.send(&self.qp.destination, header, length as usize, |packet| match source {
                 Source::Nothing | Source::Request { length: 0, .. } => Ok(()),
                 Source::Request { place, offset, .. } => {
                     let wqe = sends.as_ref().and_then(|sends| sends.ring.get(place));
                     memory.gather(who, wqe.ok_or(Fault)?.payload(), offset, packet)
                 }
                 Source::Remote(remote) => memory.read(who, remote, packet),
-            }
-        });
+            });
         match outcome {
-            Ok(()) if matches!(source, Source::Request { .. }) => self.qp.mark = egress.near.latest_mark,
+            Ok(()) if matches!(source, Source::Request { .. }) => {
+                self.qp.mark = egress.near.latest_mark
+            }
             Err(Refusal::Full) => self.wait_for(self.common.egress.full_link),
             _ => {}
         }
@@ -70,7 +71,8 @@ impl Turn<'_> {
         if path.destination != qp.destination.path.destination {
             qp.destination.is_near = port.netdev().is_none() || port.is_local(path.destination);
         }
-        qp.destination = Destination { path, block: block_of(header.destination_qpn), ..qp.destination };
+        qp.destination =
+            Destination { path, block: block_of(header.destination_qpn), ..qp.destination };
         Ok(())
     }
 

@@ -72,7 +72,8 @@ pub struct Far {
 impl Far {
     /// The peer's socket buffer is taken to be like our own.
     pub fn new(interface: u32, receive_capacity: usize) -> Self {
-        let limit = (receive_capacity / 4 * 3).clamp(FIRST_WINDOW as usize, LARGEST_WINDOW as usize);
+        let limit =
+            (receive_capacity / 4 * 3).clamp(FIRST_WINDOW as usize, LARGEST_WINDOW as usize);
         let window = Window {
             size: FIRST_WINDOW,
             limit: limit as u32,

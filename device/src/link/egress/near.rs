@@ -110,7 +110,10 @@ impl Near {
 
     pub fn forget_absences(&mut self, now: Instant) {
         if self.absences_since.take_if(|since| now >= *since + ABSENCE).is_some() {
-            self.by_block.iter_mut().filter(|ring| **ring == ABSENT).for_each(|ring| *ring = UNKNOWN);
+            self.by_block
+                .iter_mut()
+                .filter(|ring| **ring == ABSENT)
+                .for_each(|ring| *ring = UNKNOWN);
         }
     }
 

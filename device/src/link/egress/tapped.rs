@@ -91,7 +91,10 @@ impl Egress {
         };
         let now = Instant::now();
         let time = tapped.nanoseconds(now);
-        tapped.injector.iter_mut().for_each(|faults| faults.offer(time, (*to, *header, payload.into())));
+        tapped
+            .injector
+            .iter_mut()
+            .for_each(|faults| faults.offer(time, (*to, *header, payload.into())));
         self.release_due(now);
     }
 

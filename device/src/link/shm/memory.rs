@@ -28,10 +28,15 @@ impl Memory {
     #[inline]
     pub fn span(&self, place: Place) -> Span {
         let (area, area_len, offset, length) = match place {
-            Place::Slot { slot, word, length } => {
-                (self.ring.slots[slot].0.as_ptr().cast_mut().cast(), 4 * SLOT_WORDS, 4 * word, length)
+            Place::Slot { slot, word, length } => (
+                self.ring.slots[slot].0.as_ptr().cast_mut().cast(),
+                4 * SLOT_WORDS,
+                4 * word,
+                length,
+            ),
+            Place::Bulk { offset, length } => {
+                (self.bulk.0.get().cast(), BULK_BYTES, offset, length)
             }
-            Place::Bulk { offset, length } => (self.bulk.0.get().cast(), BULK_BYTES, offset, length),
         };
         // SAFETY: the area lies in this mapping, and every byte of it is in a cell.
         unsafe { Span::from_raw(area, area_len) }.slice(offset, length)

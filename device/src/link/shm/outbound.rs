@@ -124,7 +124,9 @@ impl Outbound {
 
     /// Whether the reader has stood still for so long that UC and UD no longer wait for it.
     pub fn is_stuck(&self) -> bool {
-        self.stall.is_some_and(|stall| stall.is_stuck && !self.writer.has_consumed(stall.mark.wrapping_add(1)))
+        self.stall.is_some_and(|stall| {
+            stall.is_stuck && !self.writer.has_consumed(stall.mark.wrapping_add(1))
+        })
     }
 
     /// Looks whether the reader moves, and wakes its helper if it does not.
