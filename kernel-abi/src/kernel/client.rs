@@ -88,6 +88,10 @@ impl Client {
             .map(|info| self.map_producer(info))
             .transpose()
             .inspect_err(abandon)?;
+        // Linux 6.1 answers with the depths that were asked for, not those that it made.
+        let max_send_wr = send.as_ref().map_or(0, Producer::capacity);
+        let max_recv_wr = recv.as_ref().map_or(0, Producer::capacity);
+        let cap = QpCap { max_send_wr, max_recv_wr, ..cap };
         let shared = srq.and_then(|srq| self.shared_queues.lock().get(&srq).cloned());
         let receives = match &recv {
             Some(ring) => Receives::Own(SpinLock::new(ring.history())),

@@ -22,25 +22,25 @@ pub struct Repair {
 }
 
 impl Repair {
-    #[inline]
-    pub fn apply(&self, wc: &mut Wc) {
+    /// The usual correction, which needs no look-up. If it returns true, the completion also needs
+    /// [`finish`](Self::finish).
+    #[inline(always)]
+    pub fn begin(wc: &mut Wc) -> bool {
         // Only a UD receive has a source queue pair, and only it should claim a GRH.
-        if (wc.status | wc.src_qp | wc.wc_flags & KERNEL_WITH_INVALIDATE) == 0 {
-            wc.wc_flags &= !WcFlags::GRH.bits();
-        } else {
-            self.apply_rare(wc);
-        }
+        wc.wc_flags &= !WcFlags::GRH.bits();
+        (wc.status | wc.src_qp | wc.wc_flags & KERNEL_WITH_INVALIDATE) != 0
     }
 
+    /// The other corrections, which leave a completion alone if it needs none.
     #[cold]
-    fn apply_rare(&self, wc: &mut Wc) {
+    pub fn finish(&self, wc: &mut Wc) {
         if wc.status != WcStatus::Success as u32 {
             self.note_failure(wc);
-        } else if wc.src_qp == 0 {
-            wc.wc_flags &= !(WcFlags::GRH.bits() | KERNEL_WITH_INVALIDATE);
-            wc.wc_flags |= WcFlags::WITH_INV.bits();
-        } else if self.came_over_ipv4(wc) {
-            wc.sl = Wc::SL_IPV4;
+        } else if wc.src_qp != 0 {
+            wc.wc_flags |= WcFlags::GRH.bits();
+            wc.sl = if self.came_over_ipv4(wc) { Wc::SL_IPV4 } else { wc.sl };
+        } else if wc.wc_flags & KERNEL_WITH_INVALIDATE != 0 {
+            wc.wc_flags = wc.wc_flags & !KERNEL_WITH_INVALIDATE | WcFlags::WITH_INV.bits();
         }
     }
 

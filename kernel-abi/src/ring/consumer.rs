@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::os::fd::BorrowedFd;
 
 use super::memory::Memory;
-use super::{Entry, Producer};
+use super::{Entry, Producer, SlotMut};
 use crate::sync::Ordering;
 use crate::verbs::Sge;
 use crate::{Errno, Result};
@@ -36,7 +36,7 @@ impl<T> Deref for Slot<'_, T> {
 
 impl<T: Entry> Consumer<T> {
     pub(super) fn new(memory: Memory<T>) -> Self {
-        let head = memory.consumer().load(Ordering::Relaxed);
+        let head = memory.consumer().load(Ordering::Relaxed) & memory.mask;
         Self { memory, head, known: 0 }
     }
 
@@ -69,16 +69,27 @@ impl<T: Entry> Consumer<T> {
     /// Like [`peek`](Self::peek), among the entries that are already known.
     #[inline]
     pub fn get(&self, offset: u32) -> Option<Slot<'_, T>> {
-        if offset >= self.known {
-            return None;
+        let index = self.head.wrapping_add(offset) & self.memory.mask;
+        // SAFETY: the index is masked, and among those that `refresh` saw.
+        (offset < self.known).then(|| unsafe { self.slot(index) })
+    }
+
+    /// Hands up to `most` entries to `each`, gives their slots back, and returns how many.
+    #[inline(always)]
+    pub fn take(&mut self, most: u32, mut each: impl FnMut(&T)) -> u32 {
+        let mask = self.memory.mask;
+        let produced = self.memory.producer().load(Ordering::Acquire) & mask;
+        let (mut head, mut count) = (self.head, 0);
+        while head != produced && count != most {
+            // SAFETY: the index is masked, and before the one just loaded.
+            each(unsafe { self.slot(head) }.entry);
+            (head, count) = (head.wrapping_add(1) & mask, count + 1);
         }
-        let index = self.head.wrapping_add(offset);
-        #[cfg(loom)]
-        self.memory.model.read(index);
-        let (entry, tail) = self.memory.slot(index);
-        // SAFETY: the slot was published before the acquiring load in `refresh`, and the producer
-        // leaves it alone until `advance`, which needs `self` back. Any bytes are a valid entry.
-        Some(unsafe { Slot { entry: &*entry, tail: &*tail } })
+        if count != 0 {
+            (self.head, self.known) = (head, 0);
+            self.memory.consumer().store(head, Ordering::Release);
+        }
+        count
     }
 
     /// Gives the first `count` known entries back to the producer, with one store.
@@ -101,16 +112,29 @@ impl<T: Entry> Consumer<T> {
     pub fn move_into(&mut self, other: &mut Producer<T>) -> Result<()> {
         let waiting = self.refresh();
         for from in (0..waiting).filter_map(|offset| self.get(offset)) {
-            let Some(to) = other.vacant().filter(|to| to.tail.len() >= from.tail.len()) else {
-                other.discard();
-                return Err(Errno::INVAL);
+            let copy = |to: SlotMut<T>| {
+                *to.entry = *from.entry;
+                to.tail.get_mut(..from.tail.len()).ok_or(Errno::INVAL)?.copy_from_slice(from.tail);
+                Ok(())
             };
-            *to.entry = *from.entry;
-            to.tail[..from.tail.len()].copy_from_slice(from.tail);
-            other.stage();
+            other.stage(Errno::INVAL, copy).inspect_err(|_| other.discard())?;
         }
         other.publish();
         self.advance(waiting);
         Ok(())
+    }
+
+    /// # Safety
+    /// `index` must be masked, and that of an entry whose publication an acquiring load has seen.
+    #[inline]
+    unsafe fn slot(&self, index: u32) -> Slot<'_, T> {
+        #[cfg(loom)]
+        self.memory.model.read(index);
+        // SAFETY: the producer leaves the slot alone until it is given back, which needs `self`.
+        // Any bytes are a valid entry.
+        unsafe {
+            let (entry, tail) = self.memory.slot(index);
+            Slot { entry: &*entry, tail: &*tail }
+        }
     }
 }

@@ -28,8 +28,9 @@ impl History<RecvWqe> {
     /// Where the buffer of a completed receive starts. This is a hint, not a pointer to trust.
     pub(crate) fn buffer_of(&mut self, wr_id: u64) -> Option<u64> {
         let (index, addr) = (0..=self.memory.mask).find_map(|distance| {
-            let index = self.cursor.wrapping_add(distance);
-            let (entry, tail) = self.memory.slot(index);
+            let index = self.cursor.wrapping_add(distance) & self.memory.mask;
+            // SAFETY: the index is masked.
+            let (entry, tail) = unsafe { self.memory.slot(index) };
             // SAFETY: the slot is mapped and aligned. A poster may be overwriting it, so it is
             // copied, and any bytes are a valid entry.
             let entry = unsafe { entry.read_volatile() };

@@ -12,15 +12,15 @@ use crate::sync::AtomicU32;
 use crate::verbs::Sge;
 use crate::{Errno, Result};
 
-pub(crate) const PRODUCER_OFFSET: usize = 128;
-pub(crate) const CONSUMER_OFFSET: usize = 256;
-pub(crate) const SLOTS_OFFSET: usize = 384;
+const PRODUCER_OFFSET: usize = 128;
+const CONSUMER_OFFSET: usize = 256;
+const SLOTS_OFFSET: usize = 384;
 
 /// One side's view of a ring. The geometry is copied out, so the other side cannot change it.
 pub(super) struct Memory<T> {
-    base: NonNull<u8>,
+    slots: NonNull<u8>,
     pub(super) mask: u32,
-    log2_slot_size: u32,
+    slot_size: usize,
     tail_sges: usize,
     mapping: Arc<MmapRaw>,
     #[cfg(loom)]
@@ -28,7 +28,7 @@ pub(super) struct Memory<T> {
     entry: PhantomData<T>,
 }
 
-// SAFETY: `base` points into `mapping`, which may be used from any thread.
+// SAFETY: `slots` points into `mapping`, which may be used from any thread.
 unsafe impl<T> Send for Memory<T> {}
 // SAFETY: shared access yields only atomics and raw pointers.
 unsafe impl<T> Sync for Memory<T> {}
@@ -65,9 +65,10 @@ impl<T: Entry> Memory<T> {
             return Err(Errno::PROTO);
         }
         Ok(Self {
-            base: NonNull::new(mapping.as_mut_ptr()).ok_or(Errno::FAULT)?,
+            slots: NonNull::new(mapping.as_mut_ptr().wrapping_add(SLOTS_OFFSET))
+                .ok_or(Errno::FAULT)?,
             mask,
-            log2_slot_size,
+            slot_size,
             tail_sges: tail_bytes / size_of::<Sge>(),
             mapping: Arc::new(mapping),
             #[cfg(loom)]
@@ -100,7 +101,7 @@ impl<T: Entry> Memory<T> {
     #[inline]
     fn index(&self, offset: usize) -> &AtomicU32 {
         // SAFETY: both offsets are aligned, inside the header, and only ever accessed atomically.
-        unsafe { self.base.add(offset).cast().as_ref() }
+        unsafe { self.slots.sub(SLOTS_OFFSET - offset).cast().as_ref() }
     }
 
     #[cfg(loom)]
@@ -109,12 +110,15 @@ impl<T: Entry> Memory<T> {
     }
 
     /// The entry and the tail of a slot: aligned, disjoint and inside the mapping.
+    ///
+    /// # Safety
+    /// `index` must not be above the mask.
     #[inline]
-    pub(super) fn slot(&self, index: u32) -> (*mut T, *mut [Sge]) {
-        let offset = SLOTS_OFFSET + (((index & self.mask) as usize) << self.log2_slot_size);
+    pub(super) unsafe fn slot(&self, index: u32) -> (*mut T, *mut [Sge]) {
         // SAFETY: `over` checked that `mask + 1` slots fit, and that each has room for a `T`.
         unsafe {
-            let entry = self.base.add(offset).cast::<T>().as_ptr();
+            let entry = self.slots.add(index as usize * self.slot_size).cast::<T>().as_ptr();
+            std::hint::assert_unchecked(!entry.is_null());
             (entry, ptr::slice_from_raw_parts_mut(entry.add(1).cast(), self.tail_sges))
         }
     }

@@ -4,7 +4,6 @@ use std::os::fd::BorrowedFd;
 
 use super::memory::Memory;
 use super::{Entry, History};
-use crate::Result;
 use crate::sync::Ordering;
 use crate::verbs::Sge;
 
@@ -32,7 +31,7 @@ impl<T: Entry> Producer<T> {
     }
 
     /// The producing side of a ring that the kernel consumes.
-    pub fn map(device: BorrowedFd, offset: u64, length: usize) -> Result<Self> {
+    pub fn map(device: BorrowedFd, offset: u64, length: usize) -> crate::Result<Self> {
         Memory::map(device, offset, length).map(Self::new)
     }
 
@@ -44,28 +43,36 @@ impl<T: Entry> Producer<T> {
         self.memory.tail_bytes()
     }
 
-    /// The next free slot, or `None` if the ring is full. It is not staged yet.
-    #[inline]
-    pub fn vacant(&mut self) -> Option<SlotMut<'_, T>> {
-        self.has_room().then(|| self.slot(self.next))
-    }
-
-    /// Stages what was written to the [`vacant`](Self::vacant) slot. A full ring stays as it is.
-    #[inline]
-    pub fn stage(&mut self) {
-        if self.after_next() != self.consumed {
-            self.next = self.after_next();
+    /// Stages what `write` puts in the next free slot, unless it fails. A full ring gives `full`.
+    #[inline(always)]
+    pub fn stage<E>(
+        &mut self,
+        full: E,
+        write: impl FnOnce(SlotMut<'_, T>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let after = self.next.wrapping_add(1) & self.memory.mask;
+        if after == self.consumed {
+            std::hint::cold_path();
+            self.consumed = self.memory.consumer().load(Ordering::Acquire);
+            if after == self.consumed {
+                return Err(full);
+            }
         }
+        // SAFETY: `next` is masked, and is the slot that is always kept free.
+        write(unsafe { self.slot(self.next) })?;
+        self.next = after;
+        Ok(())
     }
 
     /// Stages an entry that has no tail; false if the ring is full.
     #[inline]
     #[must_use]
     pub fn push(&mut self, entry: T) -> bool {
-        let Some(slot) = self.vacant() else { return false };
-        *slot.entry = entry;
-        self.stage();
-        true
+        let write = |slot: SlotMut<T>| {
+            *slot.entry = entry;
+            Ok(())
+        };
+        self.stage((), write).is_ok()
     }
 
     #[inline]
@@ -76,7 +83,9 @@ impl<T: Entry> Producer<T> {
     /// The newest entry that is not yet published.
     #[inline]
     pub fn last_staged(&mut self) -> Option<SlotMut<'_, T>> {
-        self.has_staged().then(|| self.slot(self.next.wrapping_sub(1)))
+        // SAFETY: the index is masked, and past the published ones.
+        self.has_staged()
+            .then(|| unsafe { self.slot(self.next.wrapping_sub(1) & self.memory.mask) })
     }
 
     /// Shows the staged entries to the consumer.
@@ -95,28 +104,17 @@ impl<T: Entry> Producer<T> {
         History::new(self.memory.share())
     }
 
+    /// # Safety
+    /// `index` must be masked, and not that of a published entry.
     #[inline]
-    fn after_next(&self) -> u32 {
-        self.next.wrapping_add(1) & self.memory.mask
-    }
-
-    #[inline]
-    fn has_room(&mut self) -> bool {
-        if self.after_next() != self.consumed {
-            return true;
-        }
-        std::hint::cold_path();
-        self.consumed = self.memory.consumer().load(Ordering::Acquire);
-        self.after_next() != self.consumed
-    }
-
-    #[inline]
-    fn slot(&mut self, index: u32) -> SlotMut<'_, T> {
+    unsafe fn slot(&mut self, index: u32) -> SlotMut<'_, T> {
         #[cfg(loom)]
         self.memory.model.write(index);
-        let (entry, tail) = self.memory.slot(index);
-        // SAFETY: callers pass an unpublished slot, which the consumer leaves alone until `publish`,
-        // and that needs `self` back. Any bytes are a valid entry.
-        unsafe { SlotMut { entry: &mut *entry, tail: &mut *tail } }
+        // SAFETY: the consumer leaves the slot alone until `publish`, which needs `self` back. Any
+        // bytes are a valid entry.
+        unsafe {
+            let (entry, tail) = self.memory.slot(index);
+            SlotMut { entry: &mut *entry, tail: &mut *tail }
+        }
     }
 }

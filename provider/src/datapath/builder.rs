@@ -149,12 +149,14 @@ unsafe fn build(
     let call = |SendQueue { ring, rules, batch }: &mut SendQueue| {
         batch.check_setters_paid()?;
         require(batch.ops.contains(opcode as u32), Refusal::Opcode)?;
-        let mut entry = Entry::new(ring.vacant().ok_or(Refusal::Full)?, rules);
-        // Whether data is inline is for the setter to say.
-        let flags = qp.ibv.wr_flags.get() & !SendFlags::INLINE.bits();
-        entry.begin(qp.ibv.wr_id.get(), opcode as u32, flags, immediate, operands);
-        finish(&mut entry)?;
-        ring.stage();
+        ring.stage(Refusal::Full, |slot| {
+            let mut entry = Entry::new(slot, rules);
+            // Whether data is inline is for the setter to say.
+            let flags = qp.ibv.wr_flags.get() & !SendFlags::INLINE.bits();
+            entry.begin(qp.ibv.wr_id.get(), opcode as u32, flags, immediate, &operands);
+            entry.set_length(0, 0);
+            finish(&mut entry)
+        })?;
         let data = match opcode {
             WrOpcode::LocalInv | WrOpcode::BindMw | WrOpcode::Flush | WrOpcode::AtomicWrite => {
                 Setters::empty()

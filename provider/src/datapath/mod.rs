@@ -4,6 +4,7 @@
 //! cannot see, so one that is refused leaves no trace. The device is called with no queue locked.
 
 pub mod builder;
+mod callee;
 pub mod poll;
 pub mod poll_ex;
 pub mod post_recv;
@@ -12,6 +13,7 @@ mod queue_lock;
 mod refusal;
 mod send_entry;
 
+pub use callee::Callee;
 pub use post_recv::ReceiveQueue;
 pub use queue_lock::QueueLock;
 pub use send_entry::{SendQueue, SendRules};

@@ -8,11 +8,11 @@ use std::mem::{self, ManuallyDrop};
 use std::ptr;
 use std::time::SystemTime;
 
+use kernel_abi::kernel::Repair;
 use kernel_abi::ring::Consumer;
 use kernel_abi::rxe::Cqe;
 
-use super::poll::with_progress;
-use super::refusal::Refusal;
+use super::poll::finish_repairs;
 use crate::boundary::guard;
 use crate::libibverbs::Op;
 use crate::objects::Cq;
@@ -42,48 +42,50 @@ pub fn functions() -> [Op; 18] {
     ]
 }
 
-/// Makes the oldest completion the current one; false if there is none.
+/// Makes the oldest completion the current one, or gives `ENOENT`.
 #[inline(always)]
-fn step(cq: &Cq, ring: &mut Consumer<Cqe>) -> bool {
-    let Some(slot) = ring.peek(0) else { return false };
+fn step(cq: &Cq, ring: &mut Consumer<Cqe>) -> c_int {
     // SAFETY: only the thread that holds the queue's lock uses `current`.
     let current = unsafe { &mut *cq.current.as_ptr() };
-    *current = *slot;
-    ring.advance(1);
+    if ring.take(1, |cqe| *current = *cqe) == 0 {
+        return libc::ENOENT;
+    }
     cq.ibv.wr_id.set(current.wc.wr_id);
     cq.ibv.status.set(current.wc.status);
-    if let Some(repair) = &cq.repair {
-        repair.apply(&mut current.wc);
+    if cq.repair.is_some() && Repair::begin(&mut current.wc) {
+        // SAFETY: there is one completion.
+        unsafe { finish_repairs(cq, 1, &mut current.wc) };
     }
-    true
+    0
 }
 
 extern "C" fn start_poll(cq: &Cq) -> c_int {
-    let started = guard(Err(Refusal::Unusable), || {
-        with_progress(
-            cq,
-            #[inline(always)]
-            || {
-                let mut ring = cq.ring.lock()?;
-                if !step(cq, &mut ring) {
-                    return Ok(0);
-                }
+    let attempt = || match cq.ring.lock() {
+        Ok(mut ring) => {
+            let found = step(cq, &mut ring);
+            if found == 0 {
                 mem::forget(ring);
-                Ok(1)
-            },
-        )
-    });
-    match started {
-        Ok(0) => libc::ENOENT,
-        Ok(_) => 0,
+            }
+            found
+        }
         Err(refusal) => refusal.report("ibv_start_poll", None),
-    }
+    };
+    guard(libc::EIO, || match (attempt(), &cq.progress) {
+        (0, Some(device)) => {
+            device.note_poll();
+            0
+        }
+        (libc::ENOENT, Some(device)) => {
+            device.progress();
+            attempt()
+        }
+        (result, _) => result,
+    })
 }
 
 unsafe extern "C" fn next_poll(cq: &Cq) -> c_int {
     // SAFETY: `start_poll` locked the queue for this thread.
-    let mut ring = unsafe { cq.ring.resume() };
-    guard(libc::EIO, || if step(cq, &mut ring) { 0 } else { libc::ENOENT })
+    step(cq, &mut *unsafe { cq.ring.resume() })
 }
 
 unsafe extern "C" fn end_poll(cq: &Cq) {

@@ -28,13 +28,13 @@ impl ReceiveQueue {
     /// The request's list must hold `count` SGEs.
     #[inline(always)]
     unsafe fn stage(&mut self, wr: &ibv_recv_wr, count: u32) -> Result<(), Refusal> {
-        let slot = self.ring.vacant().ok_or(Refusal::Full)?;
-        // SAFETY: by the caller's guarantee.
-        let length = unsafe { copy_sges(slot.tail, self.max_sge, wr.sg_list, count as usize) }?;
-        let length = u32::try_from(length).or(Err(Refusal::TooLong))?;
-        (slot.entry.wr_id, slot.entry.dma) = (wr.wr_id, Dma::new(length, count));
-        self.ring.stage();
-        Ok(())
+        self.ring.stage(Refusal::Full, |slot| {
+            // SAFETY: by the caller's guarantee, and `new` checked the room in the slots.
+            let length = unsafe { copy_sges(slot.tail, self.max_sge, wr.sg_list, count as usize) }?;
+            let length = u32::try_from(length).or(Err(Refusal::TooLong))?;
+            (slot.entry.wr_id, slot.entry.dma) = (wr.wr_id, Dma::new(length, count));
+            Ok(())
+        })
     }
 }
 

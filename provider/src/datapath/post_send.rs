@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 
 use kernel_abi::lock::SpinGuard;
+use kernel_abi::ring::SlotMut;
 use kernel_abi::verbs::{MwType, QpType, SendFlags, SendOps, WrOpcode};
 
 use super::refusal::{Refusal, require};
@@ -49,11 +50,13 @@ unsafe fn post_common(qp: &Qp, wr: *const ibv_send_wr) -> Option<()> {
     if !(rules.plain.contains(wr.opcode) && qp.state.accepts_sends()) {
         return None;
     }
-    let mut entry = Entry::new(ring.vacant()?, rules);
-    begin(&mut entry, wr);
-    // SAFETY: as above.
-    unsafe { entry.set_sges(wr.sg_list, 1) }.ok()?;
-    ring.stage();
+    let write = |slot: SlotMut<_>| {
+        let mut entry = Entry::new(slot, rules);
+        begin(&mut entry, wr);
+        // SAFETY: as above.
+        unsafe { entry.set_sges(wr.sg_list, 1) }
+    };
+    ring.stage(Refusal::Full, write).ok()?;
     ring.publish();
     Some(())
 }
@@ -72,10 +75,9 @@ unsafe extern "C" fn post_list(
             // SAFETY: the program passes a list of valid requests.
             while let Some(wr) = unsafe { next.as_ref() } {
                 // SAFETY: as above.
-                unsafe {
-                    encode(Entry::new(ring.vacant().ok_or(Refusal::Full)?, rules), rules, wr)
-                }?;
-                ring.stage();
+                ring.stage(Refusal::Full, |slot| unsafe {
+                    encode(Entry::new(slot, rules), rules, wr)
+                })?;
                 next = wr.next;
             }
             Ok(())
@@ -112,7 +114,7 @@ pub(super) fn submit(qp: &Qp, mut queue: SpinGuard<SendQueue>) {
 #[inline(always)]
 fn begin(entry: &mut Entry, wr: &ibv_send_wr) {
     // SAFETY: any bytes are valid words.
-    entry.begin(wr.wr_id, wr.opcode, wr.send_flags, wr.imm_data, unsafe { wr.wr.words });
+    entry.begin(wr.wr_id, wr.opcode, wr.send_flags, wr.imm_data, unsafe { &wr.wr.words });
 }
 
 /// # Safety
@@ -128,6 +130,7 @@ unsafe fn encode(mut entry: Entry, rules: &SendRules, wr: &ibv_send_wr) -> Resul
         require(rules.ops.without(BUILDERS_ONLY).contains(wr.opcode), Refusal::Opcode)?;
         if WITHOUT_DATA.contains(wr.opcode) {
             entry.wqe.send_flags &= !INLINE;
+            entry.set_length(0, 0);
             if wr.opcode == WrOpcode::BindMw as u32 {
                 entry.set_binding(wr.mw.as_ref(), MwType::Type2, wr.rkey, &wr.bind_info)?;
             }
@@ -168,13 +171,15 @@ pub unsafe extern "C" fn bind_mw(qp: &Qp, mw: &Mw, bind: &ibv_mw_bind) -> c_int 
         let SendQueue { ring, rules, .. } = &mut *queue;
         let opcode = WrOpcode::BindMw as u32;
         require(rules.ops.contains(opcode), Refusal::Opcode)?;
-        let mut entry = Entry::new(ring.vacant().ok_or(Refusal::Full)?, rules);
-        entry.begin(bind.wr_id, opcode, bind.send_flags & !INLINE, 0, [0; 4]);
         let old_key = mw.ibv.rkey.get();
         let new_key = old_key & !0xff | old_key.wrapping_add(1) & 0xff;
-        // SAFETY: the program passes a valid region or none.
-        unsafe { entry.set_binding(Some(mw), MwType::Type1, new_key, &bind.bind_info) }?;
-        ring.stage();
+        ring.stage(Refusal::Full, |slot| {
+            let mut entry = Entry::new(slot, rules);
+            entry.begin(bind.wr_id, opcode, bind.send_flags & !INLINE, 0, &[0; 4]);
+            entry.set_length(0, 0);
+            // SAFETY: the program passes a valid region or none.
+            unsafe { entry.set_binding(Some(mw), MwType::Type1, new_key, &bind.bind_info) }
+        })?;
         mw.ibv.rkey.set(new_key);
         submit(qp, queue);
         Ok(())

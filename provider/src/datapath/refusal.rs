@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use kernel_abi::Errno;
 
-use crate::boundary::set_errno;
+use crate::boundary::{guard, set_errno};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
@@ -59,10 +59,10 @@ impl Refusal {
     #[cold]
     #[inline(never)]
     pub fn report(self, call: &str, qp: Option<u32>) -> c_int {
-        match qp {
+        guard((), || match qp {
             Some(qp) => tracing::warn!("QP {qp:#x}: {call} refused: {self}"),
             None => tracing::warn!("{call} refused: {self}"),
-        }
+        });
         set_errno(self.errno())
     }
 }

@@ -1,7 +1,9 @@
 //! Writing a send queue entry, part by part; `post_send` and the builders share each rule.
 
+use std::num::NonZeroU32;
+
 use kernel_abi::ring::{Producer, SlotMut};
-use kernel_abi::rxe::{Bind, Datagram, Dma, SendWqe};
+use kernel_abi::rxe::{Bind, Datagram, SendWqe};
 use kernel_abi::verbs::{MwType, QpCap, QpType, SendFlags, SendOps, Sge, WrOpcode};
 use zerocopy::{IntoBytes, transmute};
 
@@ -28,7 +30,7 @@ impl SendQueue {
     pub fn new(ring: Producer<SendWqe>, rules: SendRules) -> Self {
         let room = ring.tail_bytes();
         assert!(
-            rules.max_sge.max(1) as usize * size_of::<Sge>() <= room
+            rules.max_sge.get() as usize * size_of::<Sge>() <= room
                 && rules.max_inline as usize <= room
         );
         Self { ring, rules, batch: Batch::new(rules.qp_type, rules.ops) }
@@ -42,7 +44,7 @@ pub struct SendRules {
     pub ops: SendOps,
     /// The operations that need nothing but their operands copied and their data attached.
     pub plain: SendOps,
-    max_sge: u32,
+    max_sge: NonZeroU32,
     max_inline: u32,
     max_message: u32,
     /// The identity of the PD.
@@ -57,7 +59,8 @@ impl SendRules {
             }
             _ => SendOps::default(),
         };
-        let (max_sge, max_inline) = (cap.max_send_sge.max(1), cap.max_inline_data);
+        let max_sge = NonZeroU32::new(cap.max_send_sge).unwrap_or(NonZeroU32::MIN);
+        let max_inline = cap.max_inline_data;
         Self { qp_type, ops, plain, max_sge, max_inline, max_message, domain }
     }
 }
@@ -72,13 +75,11 @@ pub struct Entry<'a> {
 impl<'a> Entry<'a> {
     #[inline(always)]
     pub fn new(slot: SlotMut<'a, SendWqe>, rules: &'a SendRules) -> Self {
-        // SAFETY: `SendQueue::new` checked the room in its slots against its rules.
-        unsafe { std::hint::assert_unchecked(!slot.tail.is_empty() && rules.max_sge != 0) };
         Self { wqe: slot.entry, tail: slot.tail, rules }
     }
 
-    /// Starts a request without data. The slot is not cleared: the kernel works in it, but sets
-    /// every other field of its own before reading it.
+    /// Starts a request; its length must be set next. The slot is not cleared: the kernel works in
+    /// it, but sets every other field of its own before reading it.
     #[inline(always)]
     pub fn begin(
         &mut self,
@@ -86,14 +87,15 @@ impl<'a> Entry<'a> {
         opcode: u32,
         send_flags: u32,
         immediate: u32,
-        operands: [u64; 4],
+        operands: &[u64; 4],
     ) {
         let wqe = &mut *self.wqe;
-        (wqe.wr_id, wqe.opcode, wqe.send_flags, wqe.immediate) =
-            (wr_id, opcode, send_flags, immediate);
-        (wqe.operands, wqe.iova) = (operands, operands[0]);
+        (wqe.wr_id, wqe.opcode) = (wr_id, opcode);
+        (wqe.send_flags, wqe.immediate) = (send_flags, immediate);
+        wqe.operands = *operands;
+        wqe.iova = operands[0];
         (wqe.status, wqe.state, wqe.has_rd_atomic) = (0, 0, 0);
-        wqe.dma = Dma::default();
+        (wqe.dma.cur_sge, wqe.dma.sge_offset) = (0, 0);
     }
 
     #[inline(always)]
@@ -106,15 +108,15 @@ impl<'a> Entry<'a> {
     /// `sges` must point to `count` SGEs, unless that is more than the queue allows.
     #[inline(always)]
     pub unsafe fn set_sges(&mut self, sges: *const Sge, count: usize) -> Result<(), Refusal> {
-        // SAFETY: by the caller's guarantee.
-        let length = unsafe { copy_sges(self.tail, self.rules.max_sge, sges, count) }?;
+        // SAFETY: by the caller's guarantee, and `SendQueue::new` checked the room in its slots.
+        let length = unsafe { copy_sges(self.tail, self.rules.max_sge.get(), sges, count) }?;
         require(length <= self.rules.max_message.into(), Refusal::TooLong)?;
         self.set_length(length as u32, count as u32);
         Ok(())
     }
 
     pub fn check_sge_count(&self, count: u32) -> Result<(), Refusal> {
-        require(count <= self.rules.max_sge, Refusal::TooManySges)
+        require(count <= self.rules.max_sge.get(), Refusal::TooManySges)
     }
 
     /// Copies `pieces` in, one after another.
@@ -197,7 +199,7 @@ impl<'a> Entry<'a> {
 /// Copies a list of at most `limit` SGEs into a slot, and returns their total length.
 ///
 /// # Safety
-/// `sges` must point to `count` SGEs, unless that is above the limit.
+/// The slot must have room for `limit` SGEs. `sges` must point to `count`, unless that is more.
 #[inline(always)]
 pub unsafe fn copy_sges(
     slot: &mut [Sge],
@@ -207,10 +209,12 @@ pub unsafe fn copy_sges(
 ) -> Result<u64, Refusal> {
     require(count <= limit as usize, Refusal::TooManySges)?;
     let mut total = 0;
-    // SAFETY: by the caller's guarantee.
-    for (to, from) in slot.iter_mut().zip(unsafe { array(sges, count) }) {
-        *to = *from;
-        total += u64::from(from.length);
+    for index in 0..count {
+        // SAFETY: by the caller's guarantee.
+        unsafe {
+            *slot.get_unchecked_mut(index) = *sges.add(index);
+            total += u64::from((*sges.add(index)).length);
+        }
     }
     Ok(total)
 }

@@ -16,6 +16,9 @@ use crate::libibverbs::public::ibv_context;
 use crate::libibverbs::{Library, private};
 use crate::{fork, hooks};
 
+/// The one port that either device has.
+const PORT: u8 = 1;
+
 #[repr(C)]
 pub struct Context {
     ibv: ibv_context,
@@ -31,6 +34,7 @@ pub struct Session {
     pub backend: Box<dyn Backend>,
     /// What the kernel device's completions must pass through.
     pub repair: Option<Arc<Repair>>,
+    pub max_message: u32,
     generation: u32,
 }
 
@@ -48,9 +52,15 @@ impl Session {
             let repair = client.repair();
             (Box::new(client), Some(repair))
         };
+        let max_message = backend.query_port(PORT)?.max_msg_sz;
         ibv.async_fd.set(backend.async_fd());
         ibv.num_comp_vectors.set(backend.completion_vectors());
-        Ok(Box::into_raw(Box::new(Self { backend, repair, generation: fork::generation() })))
+        Ok(Box::into_raw(Box::new(Self {
+            backend,
+            repair,
+            max_message,
+            generation: fork::generation(),
+        })))
     }
 
     pub fn is_inherited(&self) -> bool {

@@ -15,7 +15,7 @@ use super::Context;
 use super::placement::{Home, Resource, destroy_queue};
 use super::remote::Remote;
 use crate::boundary::{check_mask, object, refuse, status};
-use crate::datapath::{QueueLock, poll_ex};
+use crate::datapath::{Callee, QueueLock, poll_ex};
 use crate::libibverbs::public::{Acknowledged, ibv_comp_channel, ibv_cq_ex, ibv_cq_init_attr_ex};
 
 /// `ibv_cq_init_attr_mask`.
@@ -35,7 +35,7 @@ const TIMESTAMP_FIELDS: u64 = 1 << 7 | 1 << 11;
 pub struct Cq {
     pub ibv: ibv_cq_ex,
     pub ring: QueueLock<Consumer<Cqe>>,
-    pub progress: Option<Arc<dyn Progress>>,
+    pub progress: Option<Callee<dyn Progress>>,
     pub repair: Option<Arc<Repair>>,
     /// What the extended interface's accessors read, between `start_poll` and `end_poll`.
     pub current: Cell<Cqe>,
@@ -82,7 +82,7 @@ fn create(context: &'static Context, attr: &ibv_cq_init_attr_ex) -> Result<NonNu
             start_poll: poll_ex::functions(),
         },
         ring: QueueLock::new(cq.ring, single_threaded),
-        progress: cq.progress,
+        progress: cq.progress.map(Callee::from),
         repair: session.repair.clone(),
         current: Cell::default(),
         remote: Remote { session, handle: cq.handle },

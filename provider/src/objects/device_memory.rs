@@ -51,10 +51,10 @@ unsafe extern "C" fn copy_in(dm: &Dm, offset: u64, from: *const u8, length: usiz
 unsafe extern "C" fn copy_out(into: *mut u8, dm: &Dm, offset: u64, length: usize) -> c_int {
     status(|| {
         let (backend, dm) = dm.remote.get()?;
-        // SAFETY: the program passes `length` writable bytes.
         let into = if length == 0 {
             &mut []
         } else {
+            // SAFETY: the program passes `length` writable bytes.
             unsafe { std::slice::from_raw_parts_mut(into, length) }
         };
         backend.read_dm(dm, offset, into)

@@ -30,9 +30,6 @@ const BLOCK_SELF_MCAST_LB: u32 = 1 << 1;
 const OPEN_REQUIRED: u32 = 0b1011;
 const OPEN_WITH_CONTEXT: u32 = 1 << 2;
 
-/// The one port that either device has.
-const PORT: u8 = 1;
-
 /// A queue pair to be, holding only the objects that its type uses.
 #[derive(Default)]
 struct Plan {
@@ -122,7 +119,7 @@ impl Plan {
                 send_ops_flags(ops.intersection(builder::ops_in(release))),
             )?;
         }
-        let max_message = session.backend.query_port(PORT)?.max_msg_sz;
+        let max_message = session.max_message;
         let home = Home::new::<Qp>(self.pd, Resource::Qp)?;
         let qp = make(session, home.user_handle())?;
 
@@ -153,7 +150,7 @@ impl Plan {
                 builders,
             },
             state: qp.state,
-            doorbell: qp.doorbell,
+            doorbell: qp.doorbell.into(),
             send: qp.send.map(|ring| QueueLock::new(SendQueue::new(ring, rules), single_threaded)),
             recv: qp.recv.map(|ring| {
                 QueueLock::new(ReceiveQueue::new(ring, qp.cap.max_recv_sge), single_threaded)

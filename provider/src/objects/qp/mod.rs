@@ -16,14 +16,14 @@ pub use create::{create_qp, create_qp_ex, open_qp};
 use super::placement::{Home, destroy_queue};
 use super::remote::Remote;
 use crate::boundary::{refuse, status};
-use crate::datapath::{QueueLock, ReceiveQueue, SendQueue};
+use crate::datapath::{Callee, QueueLock, ReceiveQueue, SendQueue};
 use crate::libibverbs::public::{ibv_qp_ex, ibv_qp_init_attr};
 
 #[repr(C)]
 pub struct Qp {
     pub ibv: ibv_qp_ex,
     pub state: Arc<StateCell>,
-    pub doorbell: Arc<dyn Doorbell>,
+    pub doorbell: Callee<dyn Doorbell>,
     pub send: Option<QueueLock<SendQueue>>,
     pub recv: Option<QueueLock<ReceiveQueue>>,
     cap: QpCap,
