@@ -24,7 +24,9 @@ pub fn link_name(abi: u32) -> String {
 }
 
 pub fn is_ours(library: &Path) -> bool {
-    library.file_name().is_some_and(|name| name == FILE_NAME)
+    let in_memory = format!("/memfd:{FILE_NAME} (deleted)");
+    library.ends_with(FILE_NAME)
+        || library.read_link().is_ok_and(|file| file == Path::new(&in_memory))
 }
 
 /// `PREFIX/lib/ferroce`, if the command is in `PREFIX/bin` and the library there.
@@ -140,4 +142,13 @@ pub fn check_executable_mount(path: &Path) -> Result<()> {
     let flags = rustix::fs::statvfs(path)?.f_flag;
     ensure!(!flags.contains(StatVfsMountFlags::NOEXEC), "it is mounted noexec");
     Ok(())
+}
+
+#[test]
+fn there_is_a_link_for_each_abi_that_the_provider_serves() {
+    let table = include_str!("../../provider/src/libibverbs/release.rs");
+    let rows = table.split(", abi: ").skip(1);
+    let mut served: Vec<u32> = rows.filter_map(|row| row.split(',').next()?.parse().ok()).collect();
+    served.dedup();
+    assert_eq!(served, PRIVATE_ABIS);
 }

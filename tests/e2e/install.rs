@@ -49,6 +49,8 @@ fn the_command_alone_carries_its_library() {
         preload().succeeds().expect(place);
         ping_pong(&host, "./ferroce");
     }
+    let nested = host.program("./ferroce run -- ./ferroce run -- printenv LD_PRELOAD").succeeds();
+    assert_eq!(nested.stdout.matches("/proc/").count(), 1, "{nested}");
     host.program("./ferroce env").run().expect("/tmp/ferroce-65534: it is mounted noexec");
 }
 

@@ -125,7 +125,7 @@ fn copy_library(directory: &Path, created: &mut Vec<PathBuf>) -> Result<()> {
             "{} is in the way; remove it, or choose another --library-dir",
             path.display()
         );
-        if library::is_ours(&path) {
+        if path.ends_with(library::FILE_NAME) {
             library::replace_file(&path, library::contents(), 0o755)?;
         } else {
             symlink(library::FILE_NAME, &path)?;
