@@ -121,9 +121,10 @@ fn qperf_runs_with_and_without_rdma_cm() {
 fn fios_rdma_engine_moves_its_bytes() {
     near_and_far(|server, client| {
         for verb in ["write", "read", "send"] {
-            let job = "fio --name=job --ioengine=rdma --port=8998 --bs=64k --size=16m --iodepth=4";
-            let call = format!("{job} --rw=write --hostname=ADDRESS --verb={verb}");
-            run(server, &format!("{job} --rw=read"), client, &call).expect("io=16.0MiB");
+            let job = "fio --name=job --ioengine=rdma --port=8998 --bs=64k --size=16m";
+            let call = format!("{job} --rw=write --iodepth=4 --hostname=ADDRESS --verb={verb}");
+            run(server, &format!("{job} --rw=read --iodepth=256"), client, &call)
+                .expect("io=16.0MiB");
         }
     });
 }

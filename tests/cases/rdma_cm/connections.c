@@ -74,6 +74,24 @@ static void a_listener_that_goes_rejects_what_it_never_read(void)
 	expect_event(client->channel, RDMA_CM_EVENT_REJECTED, NO_LISTENER);
 }
 
+/* perftest's client asks for its second connection while the server is still listening anew. */
+static void a_port_in_service_gets_a_moment_to_listen_again(void)
+{
+	prepare(RDMA_PS_TCP);
+	uint16_t port = port_of(listener);
+	struct rdma_cm_id *again = make_id(make_channel(), RDMA_PS_TCP);
+
+	establish(client, listener);
+	discard(listener);
+	client = routed_to(own_ip(), port, RDMA_PS_TCP);
+	CM(rdma_connect(with_qp(client, NULL), NULL));
+	expect_event(client->channel, RDMA_CM_EVENT_REJECTED, NO_LISTENER);
+	CM(rdma_bind_addr(again, address(own_ip(), port)));
+	CM(rdma_connect(with_qp(routed_to(own_ip(), port, RDMA_PS_TCP), NULL), NULL));
+	CM(rdma_listen(again, 1));
+	EXPECT(again->channel, CONNECT_REQUEST);
+}
+
 static void either_side_disconnects_and_time_wait_follows(void)
 {
 	for (int first = 0; first < 2; first++) {
@@ -231,6 +249,7 @@ static const struct test_case cases[] = {
 	CASE(parameters_and_private_data_arrive),
 	CASE(a_rejection_carries_private_data),
 	CASE(a_listener_that_goes_rejects_what_it_never_read),
+	CASE(a_port_in_service_gets_a_moment_to_listen_again),
 	CASE(either_side_disconnects_and_time_wait_follows),
 	CASE(a_killed_process_disconnects_and_frees_its_port),
 	CASE(external_qps_and_notify),

@@ -1,5 +1,6 @@
 //! The agent's side of rdma_cm: it runs every connection, so that one can outlive its process.
 
+mod early;
 mod owner;
 mod ports;
 
@@ -13,6 +14,7 @@ use transport::DropReason;
 use transport::cm::{Action, ActionError, Id, Manager, Output, Peer};
 use wire::cm::{Addresses, Message, reason};
 
+use self::early::EarlyRequests;
 use self::owner::{Owner, Packet};
 use self::ports::Ports;
 use super::wire::Wire;
@@ -28,6 +30,7 @@ pub struct Service {
     epoch: Instant,
     manager: Manager<Rc<Owner>>,
     ports: Ports,
+    early: EarlyRequests,
     last_id: Id,
     owners: BTreeMap<Id, Rc<Owner>>,
     processes: BTreeMap<u32, (Rc<Owner>, BTreeSet<Id>)>,
@@ -40,9 +43,10 @@ pub struct Service {
 
 impl Service {
     pub fn new() -> Self {
-        let (manager, ports, owners, processes, faulty, notices, counters) = Default::default();
+        let (manager, ports, early, owners, processes, faulty, notices, counters) =
+            Default::default();
         let (epoch, last_id) = (Instant::now(), fastrand::u32(..));
-        Self { epoch, manager, ports, last_id, owners, processes, faulty, notices, counters }
+        Self { epoch, manager, ports, early, last_id, owners, processes, faulty, notices, counters }
     }
 
     pub fn attach(&mut self, process: u32, pid: u32, launch: &Launch) {
@@ -83,7 +87,7 @@ impl Service {
         let (owner, now) = (owner.ok_or(Errno::NOENT)?.clone(), self.now());
         match command {
             Command::Share(sharing) => self.ports.share(id, sharing),
-            Command::Listen => self.ports.listen(id),
+            Command::Listen => self.listen(id),
             Command::Connect { peer, .. } if !may_use(&owner, &peer) => Err(Errno::NETUNREACH),
             Command::Connect { peer, opening, private_data } => {
                 self.manager.connect(now, (id, owner), peer, opening, private_data).map_err(errno)
@@ -105,6 +109,9 @@ impl Service {
     pub fn advance(&mut self, wire: &mut Wire) -> Option<Instant> {
         let now = self.now();
         self.manager.handle_time(now);
+        while let Some((peer, request)) = self.early.next_expired(now) {
+            self.manager.refuse(peer, &request, reason::NO_LISTENER);
+        }
         loop {
             match self.manager.next_output() {
                 Some(Output::Event { owner, id, event }) => {
@@ -130,7 +137,7 @@ impl Service {
         self.faulty
             .retain(|owner| Rc::strong_count(owner) > 1 || owner.next_fault_deadline().is_some());
         let delayed = self.faulty.iter().filter_map(|owner| owner.next_fault_deadline());
-        let deadline = delayed.chain(self.manager.deadline()).min()?;
+        let deadline = delayed.chain(self.manager.deadline()).chain(self.early.deadline()).min()?;
         Some(self.epoch + std::time::Duration::from_nanos(deadline))
     }
 
@@ -163,16 +170,36 @@ impl Service {
         }
 
         let Some(request) = self.manager.receive(self.now(), peer, message) else { return };
-        let Some((listener, owner)) = listener else {
-            return self.manager.refuse(peer, &request, reason::NO_LISTENER);
-        };
-        // With no room for it the request goes unanswered, and will come again.
-        if let Ok((id, owner)) = self.allocate(owner.process) {
-            self.manager.admit((id, owner.clone()), peer, &request);
-            let Message { body: opening, private_data, .. } = request;
-            let notice = Notice::Request { listener, id, peer, opening, private_data };
-            self.notices.push((owner.process, notice));
+        let in_service = request.body.service().is_some_and(|it| self.ports.has_connections(it));
+        match listener {
+            Some(listener) => self.admit(listener, peer, request),
+            None if in_service && self.early.hold(self.now(), peer, &request) => {}
+            None => self.manager.refuse(peer, &request, reason::NO_LISTENER),
         }
+    }
+
+    fn admit(&mut self, (listener, owner): (Id, Rc<Owner>), peer: Peer, request: Message) {
+        // With no room for it the request goes unanswered, and will come again.
+        let Ok((id, owner)) = self.allocate(owner.process) else { return };
+        self.manager.admit((id, owner.clone()), peer, &request);
+        let Message { body: opening, private_data, .. } = request;
+        opening.service().inspect(|&service| self.ports.note_admission(id, service));
+        let notice = Notice::Request { listener, id, peer, opening, private_data };
+        self.notices.push((owner.process, notice));
+    }
+
+    fn listen(&mut self, id: Id) -> Result<()> {
+        self.ports.listen(id)?;
+        let mut early = std::mem::take(&mut self.early);
+        early.retain(|peer, request| match self.listener(peer, request) {
+            Some(listener) => {
+                self.admit(listener, *peer, request.clone());
+                false
+            }
+            None => true,
+        });
+        self.early = early;
+        Ok(())
     }
 
     fn listener(&self, peer: &Peer, message: &Message) -> Option<(Id, Rc<Owner>)> {

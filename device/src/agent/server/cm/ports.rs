@@ -1,6 +1,6 @@
 //! rdma_cm's ports: who is bound where, and who listens.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 
@@ -39,6 +39,8 @@ impl Binding {
 pub struct Ports {
     /// By service ID, which is the port space and the port.
     bindings: BTreeMap<(u64, Id), Binding>,
+    /// The connections that came in through each service.
+    admitted: BTreeSet<(u64, Id)>,
     services: BTreeMap<Id, u64>,
 }
 
@@ -85,12 +87,25 @@ impl Ports {
     }
 
     pub fn unbind(&mut self, id: Id) {
-        self.services.remove(&id).map(|service| self.bindings.remove(&(service, id)));
+        if let Some(service) = self.services.remove(&id) {
+            self.bindings.remove(&(service, id));
+            self.admitted.remove(&(service, id));
+        }
+    }
+
+    pub fn note_admission(&mut self, id: Id, service: u64) {
+        self.services.insert(id, service);
+        self.admitted.insert((service, id));
+    }
+
+    pub fn has_connections(&self, service: u64) -> bool {
+        self.admitted.range((service, 0)..=(service, Id::MAX)).next().is_some()
     }
 
     fn change(&mut self, id: Id, change: impl FnOnce(Binding) -> Binding) -> Result<()> {
         let service = *self.services.get(&id).ok_or(Errno::INVAL)?;
-        self.put(service, id, change(self.bindings[&(service, id)]))
+        let binding = *self.bindings.get(&(service, id)).ok_or(Errno::INVAL)?;
+        self.put(service, id, change(binding))
     }
 
     fn put(&mut self, service: u64, id: Id, binding: Binding) -> Result<()> {
