@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::agent::Session;
+use crate::link::direct::{Issuer, Permit};
 use crate::link::shm::Peers;
 use crate::memory::Keys;
 use crate::port::Port;
@@ -19,6 +20,8 @@ pub struct Platform {
     pub keys: Keys,
     pub wakeup: Wakeup,
     pub peers: Peers,
+    pub issuer: Issuer,
+    pub pid: u32,
     pub capture: Option<Capture>,
 }
 
@@ -32,6 +35,11 @@ impl Platform {
             wakeup.presence.capture_id.store(std::fs::metadata(path)?.ino(), Relaxed);
         }
         let session = Arc::new(Session::open(&port, wakeup.as_fd(), presence.as_fd())?);
-        Ok(Self { port, session, keys: Keys::default(), wakeup, peers: Peers::default(), capture })
+        let (keys, peers, issuer) = Default::default();
+        Ok(Self { port, session, keys, wakeup, peers, issuer, pid: std::process::id(), capture })
+    }
+
+    pub fn revoke_permits(&self, chosen: impl Fn(&Permit) -> bool) {
+        self.issuer.revoke(&self.wakeup.presence.permits, chosen);
     }
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicU64;
 use crossbeam_utils::CachePadded;
 
 use crate::counters::{Counters, Totals};
+use crate::link::direct::Board;
 use crate::progress::Armed;
 use crate::sys::shared::Shareable;
 
@@ -16,6 +17,7 @@ pub struct Presence {
     pub armed: CachePadded<Armed>,
     /// Tells capture files apart, so that a packet between two writers of one is recorded once.
     pub capture_id: AtomicU64,
+    pub permits: Board,
     pub lanes: [Counters; MAX_LANES],
 }
 

@@ -47,6 +47,7 @@ impl Context {
     /// Returns once nothing can land through the revoked keys.
     pub(super) fn retire(&self, retired: Retired) {
         self.device.lanes.barrier();
+        self.device.platform.revoke_permits(|_| true);
         drop(retired);
     }
 

@@ -75,6 +75,10 @@ impl Qps {
                     };
                     work.one_sided += u32::from(is_one_sided(packet.header));
                     let outcome = self.deliver(&packet, self.is_unrecorded(ring));
+                    if outcome.is_ok() && record.header.remote.key != 0 {
+                        let Header { destination_qpn, remote, .. } = record.header;
+                        self.common.latest_target = Some((destination_qpn, remote.key));
+                    }
                     if packet.payload.len() >= PROMPT_RELEASE {
                         ring.release();
                     }

@@ -3,6 +3,7 @@
 //! Whoever holds the lane's lock runs the engine: a thread that posts, one that polls, or the helper.
 
 mod control;
+mod direct;
 mod ingress;
 mod qp;
 mod settings;
@@ -68,6 +69,8 @@ pub struct Common {
     timed: Vec<Waiter>,
     /// Receives completed in this pass.
     arrivals: u32,
+    /// The QP and key of the latest WRITE or READ from this host.
+    latest_target: Option<(u32, u32)>,
 }
 
 /// What a pass over the links found.
@@ -119,6 +122,7 @@ impl Engine {
             memory: Buffers::new(platform.clone()),
             timed: Vec::new(),
             arrivals: 0,
+            latest_target: None,
         };
         let qps = Qps { table: Table::new(), groups: HashMap::new(), common };
         Ok(Self {
@@ -139,6 +143,7 @@ impl Engine {
     #[inline]
     pub fn doorbell(&mut self, qpn: u32) {
         if let Some((qp, common)) = self.qps.get(qpn) {
+            qp.try_direct(common);
             qp.transmit(common, false);
         }
         self.end_turn(false);
@@ -169,6 +174,18 @@ impl Engine {
         let mut work = self.pass();
         work.steps += self.take_latest_acks();
         self.end_turn(false);
+        work
+    }
+
+    /// [`Self::serve`] for the helper, whose wake-up the next lone request can be spared.
+    pub fn serve_and_permit(&mut self) -> Work {
+        let work = self.serve();
+        if let Some((qpn, key)) = self.qps.common.latest_target.take()
+            && work.one_sided == 1
+            && let Some((qp, common)) = self.qps.get(qpn)
+        {
+            qp.grant_permit(common, key);
+        }
         work
     }
 

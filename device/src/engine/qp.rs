@@ -7,6 +7,7 @@ use kernel_abi::verbs::EventType;
 use transport::qp::{QueuePair, State};
 use wire::Service;
 
+use super::direct::StreamUntil;
 use super::turn::{Incoming, Turn};
 use super::{Common, Settings};
 use crate::link::{Destination, LinkId, Waiter};
@@ -47,6 +48,7 @@ pub struct Parts {
     /// The window of a reliable QP to another host, and its bytes in flight there.
     pub charge: Option<(u8, u32)>,
     pub waits_for: Option<LinkId>,
+    pub stream_until: Option<StreamUntil>,
     pub is_timed: bool,
     pub has_overrun: bool,
 }
@@ -66,6 +68,7 @@ impl Qp {
             mark: 0,
             charge: None,
             waits_for: None,
+            stream_until: None,
             is_timed: false,
             has_overrun: false,
         };
@@ -116,6 +119,7 @@ impl Qp {
     pub fn enter(&mut self, common: &mut Common, state: State) {
         self.step(common, Incoming::NONE, |machine, turn| machine.enter(state, turn));
         if state == State::Reset {
+            self.parts.mark = 0;
             let Blueprint { sends, receives, .. } = &mut self.parts.made_of;
             sends.iter_mut().for_each(|sends| sends.ring.clear());
             receives.iter_mut().for_each(|queue| while queue.receives.release().is_some() {});

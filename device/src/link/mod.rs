@@ -2,6 +2,7 @@
 //!
 //! A lane's [`Egress`] chooses between them, and remembers who waits for room.
 
+pub(crate) mod direct;
 mod egress;
 mod lend;
 pub(crate) mod shm;

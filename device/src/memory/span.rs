@@ -77,6 +77,12 @@ impl Span {
         Self { start: self.start.wrapping_add(offset), len, ..self }
     }
 
+    /// For a system call, if plain loads and stores are all that the bytes need.
+    pub fn as_plain_iovec(self) -> Option<libc::iovec> {
+        let iovec = libc::iovec { iov_base: self.start.cast(), iov_len: self.len };
+        (self.kind == Kind::PLAIN).then_some(iovec)
+    }
+
     /// Fills `bytes`, which is as long as the span.
     #[inline]
     pub fn read(self, bytes: &mut [u8]) -> Result<(), Fault> {

@@ -21,9 +21,14 @@ impl Armed {
         self.0.store(0, Relaxed);
     }
 
+    #[inline]
+    pub fn is_set(&self) -> bool {
+        self.0.load(Relaxed) != 0
+    }
+
     /// Call after publishing and a `SeqCst` fence. Only one caller is told to kick.
     #[inline]
     pub fn needs_kick(&self) -> bool {
-        self.0.load(Relaxed) != 0 && self.0.swap(0, Relaxed) != 0
+        self.is_set() && self.0.swap(0, Relaxed) != 0
     }
 }

@@ -28,6 +28,7 @@ const FEWEST_POLLS: u32 = 16;
 #[derive(Clone, Copy, Default)]
 struct Tallies {
     polls: u32,
+    harvests: u32,
     posts: u32,
     served: u32,
     lone_writes: u32,
@@ -37,6 +38,7 @@ impl Tallies {
     fn of(lanes: &Lanes) -> Self {
         lanes.open_lanes().iter().fold(Self::default(), |sum, lane| Self {
             polls: sum.polls.wrapping_add(lane.activity.polls.get()),
+            harvests: sum.harvests.wrapping_add(lane.activity.harvests.get()),
             posts: sum.posts.wrapping_add(lane.activity.posts.get()),
             served: sum.served.wrapping_add(lane.activity.served.get()),
             lone_writes: sum.lone_writes.wrapping_add(lane.activity.lone_writes.get()),
@@ -46,6 +48,7 @@ impl Tallies {
     fn since(self, earlier: Self) -> Self {
         Self {
             polls: self.polls.wrapping_sub(earlier.polls),
+            harvests: self.harvests.wrapping_sub(earlier.harvests),
             posts: self.posts.wrapping_sub(earlier.posts),
             served: self.served.wrapping_sub(earlier.served),
             lone_writes: self.lone_writes.wrapping_sub(earlier.lone_writes),
@@ -92,7 +95,7 @@ impl Helper<'_> {
         wakeup.set_parked(false);
         let tallies = Tallies::of(&self.device.lanes);
         let program = tallies.since(std::mem::replace(&mut self.seen, tallies));
-        let is_polling = program.polls >= FEWEST_POLLS;
+        let is_polling = program.polls.saturating_sub(program.harvests) >= FEWEST_POLLS;
         let work =
             if was_called || !is_polling { self.work(program.is_still()) } else { Work::default() };
 
@@ -140,7 +143,7 @@ impl Helper<'_> {
 
     fn pass(&self) -> Work {
         let mut work = Work::default();
-        self.device.lanes.for_each(|engine| work += engine.serve());
+        self.device.lanes.for_each(|engine| work += engine.serve_and_permit());
         work
     }
 

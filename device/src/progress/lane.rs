@@ -27,6 +27,8 @@ pub struct Lane {
 #[derive(Default)]
 pub(super) struct Activity {
     pub polls: Tally,
+    /// The polls that found their CQ with completions in it, and so served nobody.
+    pub harvests: Tally,
     pub posts: Tally,
     /// One-sided requests that a polling thread served.
     pub served: Tally,

@@ -145,6 +145,7 @@ impl Progress for CqPoller {
             self.progress();
         } else {
             lane.activity.polls.add(1);
+            lane.activity.harvests.add(1);
         }
     }
 }

@@ -57,7 +57,7 @@ impl Buffers {
     }
 
     #[inline(always)]
-    fn resolve(&mut self, who: Accessor, range: Remote, need: Access) -> Result<Span, Fault> {
+    pub fn resolve(&mut self, who: Accessor, range: Remote, need: Access) -> Result<Span, Fault> {
         let Remote { address, key, length } = range;
         let span = self.cache.resolve(&self.platform.keys, key, who, address, length.into(), need);
         self.blame(span)

@@ -167,6 +167,8 @@ impl Host for Turn<'_> {
     }
 
     fn set_state(&mut self, state: State) {
+        // Every `modify_qp` comes by here, so a change of rights is covered too.
+        self.common.platform.revoke_permits(|permit| permit.qpn == self.qp.number);
         match &self.qp.made_of.owner {
             Some(owner) => {
                 owner.state.set(QpState::try_from(state as u32).unwrap_or(QpState::Error))

@@ -123,8 +123,12 @@ impl Near {
         self.by_block.iter_mut().filter(is_gone).for_each(|ring| *ring = UNKNOWN);
     }
 
+    pub fn ring(&mut self, ring: u16) -> Option<&mut Outbound> {
+        self.rings.get_mut(usize::from(ring))
+    }
+
     pub fn with_ring<R>(&mut self, ring: u16, act: impl FnOnce(&mut Outbound) -> R) -> Option<R> {
-        self.rings.get_mut(usize::from(ring)).map(act)
+        self.ring(ring).map(act)
     }
 
     /// Whether a waiting QP would get anywhere: the ring has room, is given up on, or is gone.

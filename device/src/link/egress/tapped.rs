@@ -36,6 +36,10 @@ impl Tapped {
 }
 
 impl Egress {
+    pub fn is_tapped(&self) -> bool {
+        self.tapped.is_some()
+    }
+
     pub fn injects_faults(&self) -> bool {
         self.tapped.as_ref().is_some_and(|tapped| tapped.injector.is_some())
     }

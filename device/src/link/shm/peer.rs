@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use crate::agent::Contact;
@@ -12,8 +13,11 @@ use crate::sys::shared::Shared;
 
 pub struct Peer {
     pub process: u32,
+    /// Zero if the agent cannot see it.
+    pub pid: u32,
     pub presence: Shared<Presence>,
     wake: Descriptor,
+    refuses_direct: AtomicBool,
 }
 
 impl Peer {
@@ -21,6 +25,16 @@ impl Peer {
     #[cold]
     pub fn kick(&self) {
         crate::progress::kick(&self.wake);
+    }
+
+    /// Whether a packet would have to wake the peer's helper, and the kernel offers a way round.
+    pub fn is_directly_reachable(&self) -> bool {
+        self.presence.armed.is_set() && !self.refuses_direct.load(Relaxed)
+    }
+
+    pub fn give_up_direct(&self, error: &io::Error) {
+        tracing::debug!("no direct placement in process {}: {error}", self.pid);
+        self.refuses_direct.store(true, Relaxed);
     }
 
     #[inline]
@@ -44,7 +58,9 @@ impl Peers {
             return Ok(known);
         }
         let presence = Shared::open(contact.presence.as_fd())?;
-        let peer = Arc::new(Peer { process, presence, wake: Descriptor::new(contact.wake)? });
+        let (pid, wake) = (contact.pid, Descriptor::new(contact.wake)?);
+        let peer =
+            Arc::new(Peer { process, pid, presence, wake, refuses_direct: (pid == 0).into() });
         peers.insert(process, Arc::downgrade(&peer));
         Ok(peer)
     }
