@@ -34,6 +34,8 @@ const OPEN_WITH_CONTEXT: u32 = 1 << 2;
 #[derive(Default)]
 struct Plan {
     pd: Option<&'static Pd>,
+    /// An XRC_RECV QP has no PD, but librdmacm reads back the one that it passed.
+    unused_pd: Option<&'static Pd>,
     xrcd: Option<&'static Xrcd>,
     send_cq: Option<&'static Cq>,
     recv_cq: Option<&'static Cq>,
@@ -56,7 +58,7 @@ impl Plan {
         let missing = |what| refuse!(INVAL, "a QP of type {qp_type:?} needs {what}");
         if qp_type == QpType::XrcRecv {
             plan.xrcd.ok_or_else(|| missing("an XRC domain"))?;
-            return Ok(Self { pd: None, ..plan });
+            return Ok(Self { pd: None, unused_pd: plan.pd, ..plan });
         }
         plan.xrcd = None;
         plan.pd.ok_or_else(|| missing("a PD"))?;
@@ -129,7 +131,7 @@ impl Plan {
         let qp_base = ibv_qp {
             context,
             qp_context: self.qp_context.into(),
-            pd: pointer(self.pd),
+            pd: pointer(self.pd.or(self.unused_pd)),
             send_cq: pointer(self.send_cq),
             recv_cq: pointer(self.recv_cq),
             srq: pointer(self.srq),
