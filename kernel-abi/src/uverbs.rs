@@ -11,7 +11,8 @@ pub const DRIVER_RXE: u32 = 14;
 /// `sizeof(struct ib_uverbs_send_wr)`, the least `wqe_size` that a doorbell may state.
 pub const SEND_WR_SIZE: u32 = 56;
 
-const EXTENDED: u32 = 1 << 31;
+/// `IB_USER_VERBS_CMD_FLAG_EXTENDED`.
+pub const EXTENDED: u32 = 1 << 31;
 
 /// `ib_uverbs_write_cmds`, in the extended form where that is the one in use.
 #[derive(Clone, Copy, Debug)]

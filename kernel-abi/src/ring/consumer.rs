@@ -74,22 +74,19 @@ impl<T: Entry> Consumer<T> {
         (offset < self.known).then(|| unsafe { self.slot(index) })
     }
 
-    /// Hands up to `most` entries to `each`, gives their slots back, and returns how many.
+    /// Hands the first `count` known entries to `each`, and gives them back.
     #[inline(always)]
-    pub fn take(&mut self, most: u32, mut each: impl FnMut(&T)) -> u32 {
-        let mask = self.memory.mask;
-        let produced = self.memory.producer().load(Ordering::Acquire) & mask;
-        let (mut head, mut count) = (self.head, 0);
-        while head != produced && count != most {
-            // SAFETY: the index is masked, and before the one just loaded.
+    pub fn take(&mut self, count: u32, mut each: impl FnMut(&T)) {
+        let (count, mask) = (count.min(self.known), self.memory.mask);
+        let mut head = self.head;
+        self.known -= count;
+        for _ in 0..count {
+            // SAFETY: the index is masked, and among those that `refresh` saw.
             each(unsafe { self.slot(head) }.entry);
-            (head, count) = (head.wrapping_add(1) & mask, count + 1);
+            head = head.wrapping_add(1) & mask;
         }
-        if count != 0 {
-            (self.head, self.known) = (head, 0);
-            self.memory.consumer().store(head, Ordering::Release);
-        }
-        count
+        self.head = head;
+        self.memory.consumer().store(head, Ordering::Release);
     }
 
     /// Gives the first `count` known entries back to the producer, with one store.
@@ -105,6 +102,32 @@ impl<T: Entry> Consumer<T> {
     pub fn clear(&mut self) {
         let waiting = self.refresh();
         self.advance(waiting);
+    }
+
+    /// Drops the waiting entries that `keep` rejects. The others close ranks towards the newest, so
+    /// that the producer can go on meanwhile.
+    pub fn retain(&mut self, keep: impl Fn(&T) -> bool) {
+        let (head, mask) = (self.head, self.memory.mask);
+        let index = |offset: u32| head.wrapping_add(offset) & mask;
+        let mut dropped = 0;
+        for offset in (0..self.refresh()).rev() {
+            if self.get(offset).is_some_and(|slot| !keep(&slot)) {
+                dropped += 1;
+            } else if dropped != 0 {
+                #[cfg(loom)]
+                self.memory.model.write(index(offset + dropped));
+                // SAFETY: these are two different waiting slots, which are this side's alone.
+                unsafe {
+                    let (from, to) = (
+                        self.memory.slot(index(offset)),
+                        self.memory.slot(index(offset + dropped)),
+                    );
+                    *to.0 = *from.0;
+                    (*to.1).copy_from_slice(&*from.1);
+                }
+            }
+        }
+        self.advance(dropped);
     }
 
     /// Moves the waiting entries to another ring, for a resize. If they do not fit, this fails

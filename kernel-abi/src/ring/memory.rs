@@ -12,9 +12,9 @@ use crate::sync::AtomicU32;
 use crate::verbs::Sge;
 use crate::{Errno, Result};
 
-const PRODUCER_OFFSET: usize = 128;
-const CONSUMER_OFFSET: usize = 256;
-const SLOTS_OFFSET: usize = 384;
+pub const PRODUCER_OFFSET: usize = 128;
+pub const CONSUMER_OFFSET: usize = 256;
+pub const SLOTS_OFFSET: usize = 384;
 
 /// One side's view of a ring. The geometry is copied out, so the other side cannot change it.
 pub(super) struct Memory<T> {

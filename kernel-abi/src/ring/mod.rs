@@ -5,15 +5,20 @@
 
 mod consumer;
 mod history;
+#[cfg(all(test, loom))]
+mod loom_tests;
 mod memory;
 #[cfg(loom)]
 mod model;
 mod producer;
+#[cfg(all(test, not(loom)))]
+mod tests;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 pub use consumer::{Consumer, Slot};
 pub(crate) use history::History;
+pub use memory::{CONSUMER_OFFSET, PRODUCER_OFFSET, SLOTS_OFFSET};
 pub use producer::{Producer, SlotMut};
 
 use crate::Result;

@@ -1,6 +1,13 @@
 //! `ibv_poll_cq`.
+//!
+//! Taking no completion or one is straight-line code. Loops and calls into the device are in
+//! functions of their own, reached by tail calls, so that the usual poll saves no register. (Those
+//! that hand a count back hide it from the compiler, which would otherwise keep it across the call.)
+//! In all of them `out` must have room for `most` or `count` completions, as the program promises.
 
 use std::ffi::c_int;
+use std::hint::black_box;
+use std::mem::{self, ManuallyDrop};
 
 use kernel_abi::kernel::Repair;
 use kernel_abi::lock::SpinGuard;
@@ -10,80 +17,85 @@ use kernel_abi::rxe::{Cqe, Wc};
 use crate::boundary::guard;
 use crate::objects::Cq;
 
+type Locked<'a> = SpinGuard<'a, Consumer<Cqe>>;
+
 /// Returns the number of completions, or a negative errno.
-///
-/// Whatever calls other code is left to a function of its own, so that this one saves no register.
-/// Each of them needs `out` to have room for `most` completions, as the program promises.
 pub unsafe extern "C" fn poll_cq(cq: &Cq, most: c_int, out: *mut Wc) -> c_int {
-    let Some(ring) = cq.ring.try_lock() else {
-        std::hint::cold_path();
-        // SAFETY: see above.
-        return unsafe { poll_contended(cq, most, out) };
-    };
-    // SAFETY: see above.
+    // SAFETY: `out` is as the module says.
     unsafe {
-        match take(cq, ring, most, out) {
-            count if cq.progress.is_none() => count,
-            0 => poll_after_progress(cq, most, out),
-            count => note_poll(cq, count),
+        match cq.ring.try_lock() {
+            Some(ring) => poll::<true>(cq, ring, most, out),
+            None => lock_and_poll::<true>(cq, most, out),
         }
     }
 }
 
 #[inline(never)]
-unsafe extern "C" fn poll_contended(cq: &Cq, most: c_int, out: *mut Wc) -> c_int {
-    // SAFETY: as for `poll_cq`.
+unsafe extern "C" fn lock_and_poll<const FIRST: bool>(cq: &Cq, most: c_int, out: *mut Wc) -> c_int {
+    match cq.ring.lock() {
+        // SAFETY: `out` is as the module says.
+        Ok(ring) => unsafe { poll::<FIRST>(cq, ring, most, out) },
+        Err(refusal) => -refusal.report("ibv_poll_cq", None),
+    }
+}
+
+/// One look at the ring. A device that works in the polling thread hears of the `FIRST`.
+#[inline(always)]
+unsafe fn poll<const FIRST: bool>(cq: &Cq, mut ring: Locked, most: c_int, out: *mut Wc) -> c_int {
+    let waiting = ring.refresh();
+    // SAFETY: `out` is as the module says, and the lock passes to `deliver_many`.
     unsafe {
-        match poll_waiting(cq, most, out) {
-            0 => poll_after_progress(cq, most, out),
-            count => count,
+        if waiting == 0 || most <= 0 {
+            drop(ring);
+            return if FIRST && cq.progress.is_some() { drive_device(cq, most, out) } else { 0 };
         }
+        if waiting == 1 || most == 1 {
+            return deliver::<FIRST>(cq, ring, 1, out);
+        }
+        mem::forget(ring);
+        deliver_many::<FIRST>(cq, waiting.min(most as u32), out)
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn drive_device(cq: &Cq, most: c_int, out: *mut Wc) -> c_int {
+    guard((), || cq.progress.iter().for_each(|device| device.progress()));
+    // SAFETY: `out` is as the module says.
+    unsafe { lock_and_poll::<false>(cq, most, out) }
+}
+
+/// Takes over the queue's lock from the caller.
+#[inline(never)]
+unsafe extern "C" fn deliver_many<const FIRST: bool>(cq: &Cq, count: u32, out: *mut Wc) -> c_int {
+    // SAFETY: the caller has forgotten its guard, and `out` is as the module says.
+    unsafe { deliver::<FIRST>(cq, ManuallyDrop::into_inner(cq.ring.resume()), count, out) }
+}
+
+/// Copies `count` waiting completions out, unlocks, and repairs those of the kernel.
+#[inline(always)]
+unsafe fn deliver<const FIRST: bool>(cq: &Cq, mut ring: Locked, count: u32, out: *mut Wc) -> c_int {
+    let mut next = out;
+    // SAFETY: `out` is as the module says.
+    ring.take(count, |cqe| unsafe {
+        next.write(cqe.wc);
+        next = next.add(1);
+    });
+    drop(ring);
+    if cq.repair.is_none() {
+        return if FIRST { note_poll(cq, count as c_int) } else { count as c_int };
+    }
+    // SAFETY: that many have just been written.
+    unsafe {
+        let completions = std::slice::from_raw_parts_mut(out, count as usize);
+        let unusual = completions.iter_mut().fold(false, |seen, wc| seen | Repair::begin(wc));
+        if unusual { finish_repairs(cq, count as c_int, out) } else { count as c_int }
     }
 }
 
 #[inline(never)]
 extern "C" fn note_poll(cq: &Cq, count: c_int) -> c_int {
     guard((), || cq.progress.iter().for_each(|device| device.note_poll()));
-    count
-}
-
-/// Gives a device that works in the polling thread a turn, and looks again.
-#[inline(never)]
-unsafe extern "C" fn poll_after_progress(cq: &Cq, most: c_int, out: *mut Wc) -> c_int {
-    guard((), || cq.progress.iter().for_each(|device| device.progress()));
-    // SAFETY: as for `poll_cq`.
-    unsafe { poll_waiting(cq, most, out) }
-}
-
-#[inline(never)]
-unsafe extern "C" fn poll_waiting(cq: &Cq, most: c_int, out: *mut Wc) -> c_int {
-    match cq.ring.lock() {
-        // SAFETY: as for `poll_cq`.
-        Ok(ring) => unsafe { take(cq, ring, most, out) },
-        Err(refusal) => -refusal.report("ibv_poll_cq", None),
-    }
-}
-
-/// Copies completions out, unlocks, and repairs those of the kernel.
-///
-/// # Safety
-/// `out` must have room for `most` completions.
-#[inline(always)]
-unsafe fn take(cq: &Cq, mut ring: SpinGuard<Consumer<Cqe>>, most: c_int, out: *mut Wc) -> c_int {
-    let (most, mut next, mut unusual) = (most.max(0) as u32, out, false);
-    // SAFETY: by the caller's guarantee.
-    let mut copy = |cqe: &Cqe| unsafe {
-        next.write(cqe.wc);
-        next = next.add(1);
-        &mut *next.sub(1)
-    };
-    if cq.repair.is_none() {
-        return ring.take(most, |cqe| _ = copy(cqe)) as c_int;
-    }
-    let count = ring.take(most, |cqe| unusual |= Repair::begin(copy(cqe))) as c_int;
-    drop(ring);
-    // SAFETY: that many have just been written.
-    if unusual { unsafe { finish_repairs(cq, count, out) } } else { count }
+    black_box(count)
 }
 
 /// # Safety
@@ -96,5 +108,5 @@ pub(super) unsafe extern "C" fn finish_repairs(cq: &Cq, count: c_int, first: *mu
     if let Some(repair) = &cq.repair {
         guard((), || completions.iter_mut().for_each(|wc| repair.finish(wc)));
     }
-    count
+    black_box(count)
 }

@@ -47,9 +47,10 @@ pub fn functions() -> [Op; 18] {
 fn step(cq: &Cq, ring: &mut Consumer<Cqe>) -> c_int {
     // SAFETY: only the thread that holds the queue's lock uses `current`.
     let current = unsafe { &mut *cq.current.as_ptr() };
-    if ring.take(1, |cqe| *current = *cqe) == 0 {
+    if ring.peek(0).is_none() {
         return libc::ENOENT;
     }
+    ring.take(1, |cqe| *current = *cqe);
     cq.ibv.wr_id.set(current.wc.wr_id);
     cq.ibv.status.set(current.wc.status);
     if cq.repair.is_some() && Repair::begin(&mut current.wc) {

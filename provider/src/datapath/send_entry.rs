@@ -93,9 +93,9 @@ impl<'a> Entry<'a> {
         (wqe.wr_id, wqe.opcode) = (wr_id, opcode);
         (wqe.send_flags, wqe.immediate) = (send_flags, immediate);
         wqe.operands = *operands;
-        wqe.iova = operands[0];
         (wqe.status, wqe.state, wqe.has_rd_atomic) = (0, 0, 0);
         (wqe.dma.cur_sge, wqe.dma.sge_offset) = (0, 0);
+        wqe.iova = wqe.rdma().remote_addr;
     }
 
     #[inline(always)]

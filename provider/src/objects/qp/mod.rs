@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use kernel_abi::backend::Doorbell;
 use kernel_abi::state::StateCell;
-use kernel_abi::verbs::{Gid, QpAttr, QpAttrMask, QpCap};
+use kernel_abi::verbs::{Gid, QpAttr, QpAttrMask, QpCap, QpState};
 
 pub use create::{create_qp, create_qp_ex, open_qp};
 
@@ -36,6 +36,16 @@ impl Qp {
     pub fn number(&self) -> u32 {
         self.ibv.qp_base.qp_num
     }
+
+    /// Removes this queue pair's unpolled completions, as hardware does on reset and destruction.
+    fn withdraw_completions(&self) {
+        let base = &self.ibv.qp_base;
+        // SAFETY: a completion queue outlives the queue pairs that use it.
+        let queues = [base.send_cq, base.recv_cq].map(|cq| unsafe { cq.as_ref() });
+        for mut ring in queues.into_iter().flatten().filter_map(|cq| cq.ring.lock().ok()) {
+            ring.retain(|cqe| cqe.wc.qp_num != self.number());
+        }
+    }
 }
 
 /// libibverbs updates the public `state` afterwards.
@@ -45,7 +55,11 @@ pub extern "C" fn modify_qp(qp: &Qp, attr: &QpAttr, mask: u32) -> c_int {
         let mask = QpAttrMask::from_bits(mask).ok_or_else(|| {
             refuse!(INVAL, "QP {:#x}: unknown bits in the attribute mask {mask:#x}", qp.number())
         })?;
-        backend.modify_qp(handle, attr, mask)
+        backend.modify_qp(handle, attr, mask)?;
+        if mask.contains(QpAttrMask::STATE) && attr.qp_state == QpState::Reset as u32 {
+            qp.withdraw_completions();
+        }
+        Ok(())
     })
 }
 
@@ -75,9 +89,11 @@ pub extern "C" fn query_qp(
 
 pub unsafe extern "C" fn destroy_qp(qp: NonNull<Qp>) -> c_int {
     let command = |qp: &Qp| {
-        let acknowledged = &qp.ibv.qp_base.mutex;
         qp.remote.destroy(|backend, handle| {
-            backend.destroy_qp(handle).map(|read| acknowledged.wait_for([read]))
+            let events_read = backend.destroy_qp(handle)?;
+            qp.withdraw_completions();
+            qp.ibv.qp_base.mutex.wait_for([events_read]);
+            Ok(())
         })
     };
     // SAFETY: the program gives the queue pair up.
