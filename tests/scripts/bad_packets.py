@@ -80,7 +80,7 @@ def send_what_is_refused(peer: Sender, ends: list[End]) -> None:
     peer.expect(ACCESS_ERROR)
     peer.send(ends[2], WRITE, ends[2].reth(4, offset=REGION_BYTES - 4) + b"too long")
     peer.expect(INVALID_REQUEST)
-    peer.send(ends[3], WRITE_MIDDLE, b"evil" * 256)
+    peer.send(ends[3], WRITE_MIDDLE, b"evil" * 1024)
     peer.expect(INVALID_REQUEST)
     peer.send(ends[4], FETCH_ADD, ends[4].reth(0, offset=4)[:12] + struct.pack("!QQ", 1, 0))
     peer.expect(INVALID_REQUEST)

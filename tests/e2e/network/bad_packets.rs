@@ -6,7 +6,7 @@ use super::{Counters, script};
 
 #[test]
 fn each_is_counted_by_reason_and_changes_no_memory() {
-    let [target, peer] = &Link::default().hosts();
+    let [target, peer] = &Link { mtu: 9000, ipv6: false }.hosts();
     peer.configure("ip address add 10.77.0.3/24 dev net0");
     let counters = Counters::keep(target);
     let sender = script(peer, "bad_packets.py");

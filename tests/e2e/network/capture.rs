@@ -8,16 +8,17 @@ use super::{meet, script, traffic};
 
 const ALL_SERVICES: &str = "rc xrc uc ud multicast late_receive";
 /// These read any payload as their own protocol, and then call it malformed.
-const PAYLOAD_GUESSERS: &str = "--disable-protocol rpcordma --disable-protocol smb_direct \
-    --disable-protocol iser --disable-protocol nvme-rdma --disable-protocol smc";
+const PAYLOAD_GUESSERS: &str = "rpcordma smb_direct iser nvme-rdma smc lnet \
+    infiniband.eoib infiniband_sdp fcoib";
 
 /// The distinct values of some fields. Wireshark must read the whole file, and decode every packet.
 #[track_caller]
 fn decode<const N: usize>(host: &Host, file: &str, fields: [&str; N]) -> [BTreeSet<String>; N] {
     let wanted = fields.map(|field| format!("-e {field}")).join(" ");
+    let no_guesses = format!(" {PAYLOAD_GUESSERS}").replace(' ', " --disable-protocol ");
     let words = format!(
-        "tshark -n -r {file} {PAYLOAD_GUESSERS} -T fields -E occurrence=f {wanted} \
-         -e infiniband.bth.opcode -e _ws.malformed"
+        "tshark -n -r {file} {no_guesses} --disable-heuristic eth_over_ib -T fields -E occurrence=f {wanted} \
+         -e infiniband.bth.psn -e _ws.malformed"
     );
     let table = host.program(&words).succeeds().stdout;
     let rows: Vec<Vec<_>> = table.lines().map(|row| row.split('\t').collect()).collect();

@@ -23,11 +23,13 @@ fn meet(hosts: [&Host; 2], words: &str, adjust: impl Fn(Command) -> Command) -> 
     pair(server, Ready::VERBS_TOOL, client.env("CASE_SERVER", hosts[0].address()))
 }
 
-/// Runs a stock tool, whose client takes the server's address last.
+/// Runs a stock tool, and returns its client's output. The tools report wrong data, but carry on.
 #[track_caller]
-fn run_tool([server, client]: [&Host; 2], words: &str) -> [Output; 2] {
-    let client = client.ferroce(&format!("{words} {}", server.address()));
-    pair(server.ferroce(words), Ready::VERBS_TOOL, client)
+fn run_tool([server, client]: [&Host; 2], address: &str, words: &str) -> Output {
+    let client = client.ferroce(&format!("{words} {address}"));
+    let [server, client] = pair(server.ferroce(words), Ready::VERBS_TOOL, client);
+    assert!(!server.contains("invalid data"), "{server}");
+    client
 }
 
 /// The words that run one of `tests/scripts` on a host.

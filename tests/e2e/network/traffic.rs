@@ -4,29 +4,31 @@ use ferroce_tests::{Host, Link, Process, Ready, reserve_cores};
 
 use super::{Counters, RELIABLE, meet, run_tool, traffic};
 
-const PINGPONGS: [&str; 5] = ["rc", "uc", "ud", "srq", "xsrq"];
+const PINGPONGS: [&str; 5] = [
+    "ibv_rc_pingpong -c",
+    "ibv_xsrq_pingpong",
+    "ibv_uc_pingpong -c",
+    "ibv_ud_pingpong -c -s 1024",
+    "ibv_srq_pingpong -c",
+];
 const PERFTESTS: [&str; 4] = ["send", "write", "read", "atomic"];
 
 fn everything_works(link: Link) {
     let [a, b] = &link.hosts();
     let counters = [a, b].map(Counters::keep);
     meet([a, b], &traffic(&format!("{RELIABLE} uc ud multicast")), |command| command);
-    for kind in PINGPONGS {
-        // In ibv_xsrq_pingpong, -c is the number of clients.
-        let check = if kind == "xsrq" { "" } else { "-c" };
-        let size = if kind == "ud" { 1024 } else { 5000 };
-        let words = format!("ibv_{kind}_pingpong -g 0 {check} -s {size} -n 600");
-        run_tool([a, b], &words)[1].expect("iters in");
-    }
-    // Debian's perftest listens only on IPv4; the QPs still use the link's own address.
+    // The stock tools meet over IPv4. Their QPs keep to the link's own addresses, which become GID 1.
     for (host, address) in [(a, "10.78.0.1"), (b, "10.78.0.2")].iter().filter(|_| link.ipv6) {
         host.configure(&format!("ip address add {address}/24 dev net0"));
     }
     let (gid, server) = if link.ipv6 { (1, "10.78.0.1") } else { (0, a.address()) };
+    let run = |words: String| run_tool([a, b], server, &words);
+    for tool in PINGPONGS {
+        run(format!("{tool} -g {gid} -n 600"))
+            .expect(&format!("GID {}", if link.ipv6 { "fd77" } else { "::ffff" }));
+    }
     for (test, kind) in PERFTESTS.iter().flat_map(|test| [(test, "lat"), (test, "bw")]) {
-        let words = format!("ib_{test}_{kind} -F -x {gid} -n 200");
-        let client = b.ferroce(&format!("{words} {server}"));
-        ferroce_tests::pair(a.ferroce(&words), Ready::VERBS_TOOL, client)[1].expect("#iterations");
+        run(format!("ib_{test}_{kind} -F -x {gid} -n 200")).expect("#iterations");
     }
     for counters in counters {
         assert_eq!(counters.get(["bad_icrc", "malformed", "wrong_source"]), [0; 3]);
@@ -108,17 +110,16 @@ fn loss_changes_no_data_and_repeats_no_atomic() {
     }
 }
 
-/// A tool that ends at once cannot repeat its last ACK, so only its client's end is lossy.
 #[test]
 fn stock_tools_survive_loss() {
     let [a, b] = &Link::default().hosts();
     a.drop_incoming(2);
     for test in PERFTESTS {
-        run_tool([a, b], &format!("ib_{test}_bw -F -n 300"))[1].expect("#iterations");
+        run_tool([a, b], a.address(), &format!("ib_{test}_bw -F -n 300")).expect("#iterations");
     }
     b.drop_incoming(2);
-    for words in ["ibv_rc_pingpong -c", "ibv_xsrq_pingpong"] {
-        run_tool([a, b], &format!("{words} -g 0 -n 300"))[1].expect("iters in");
+    for words in &PINGPONGS[..2] {
+        run_tool([a, b], a.address(), &format!("{words} -g 0 -n 300"));
     }
     assert!(a.dropped() > 20 && b.dropped() > 0);
 }

@@ -29,7 +29,10 @@ impl Group {
         let bound = open(interface, false).map(drop).and_then(|()| open(interface, true));
         let socket = bound.map_err(|error| explain(name, &error))?;
         let group = Self { interface, sockets: vec![socket], free: Vec::new() };
-        group.steer([]).map_err(|error| explain(name, &error))?;
+        group
+            .steer([])
+            .and_then(|()| group.shadow_multicast())
+            .map_err(|error| explain(name, &error))?;
         Ok(group)
     }
 
@@ -60,7 +63,15 @@ impl Group {
     /// Says, for every block of QP and SRQ numbers that a lane owns, which slot receives for it.
     pub fn steer(&self, owners: impl IntoIterator<Item = (u16, usize)>) -> io::Result<()> {
         let program = steering::program(&owners.into_iter().collect::<Vec<_>>());
-        socket::attach_steering(self.socket(Self::AGENT), &program)
+        socket::attach(self.socket(Self::AGENT), libc::SO_ATTACH_REUSEPORT_CBPF, &program)
+    }
+
+    /// Recent kernels steer an IPv4 multicast packet like any other if just one socket wants it.
+    /// So the agent's socket wants them all as well, and its filter throws them away.
+    fn shadow_multicast(&self) -> io::Result<()> {
+        let socket = self.socket(Self::AGENT);
+        socket::attach(socket, libc::SO_ATTACH_FILTER, &steering::multicast_filter())?;
+        socket::set(socket, (IPPROTO_IP, libc::IP_MULTICAST_ALL), 1)
     }
 
     fn drain(&self, slot: usize) {

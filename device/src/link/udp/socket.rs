@@ -34,11 +34,15 @@ pub fn set(socket: impl AsFd, name: Name, value: impl IntoBytes + Immutable) -> 
     unsafe { set_raw(socket.as_fd(), name, value.as_ptr(), value.len()) }
 }
 
-/// Makes a classic BPF program choose among the sockets that share this one's port.
-pub fn attach_steering(socket: BorrowedFd<'_>, program: &[libc::sock_filter]) -> io::Result<()> {
+/// Sets an option that takes a classic BPF program.
+pub fn attach(
+    socket: BorrowedFd<'_>,
+    option: c_int,
+    program: &[libc::sock_filter],
+) -> io::Result<()> {
     let len = u16::try_from(program.len()).map_err(|_| io::ErrorKind::OutOfMemory)?;
     let program = libc::sock_fprog { len, filter: program.as_ptr().cast_mut() };
-    let name = (libc::SOL_SOCKET, libc::SO_ATTACH_REUSEPORT_CBPF);
+    let name = (libc::SOL_SOCKET, option);
     // SAFETY: `program` describes a live slice, which the kernel only copies.
     unsafe { set_raw(socket, name, (&raw const program).cast(), size_of_val(&program)) }
 }

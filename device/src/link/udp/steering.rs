@@ -1,8 +1,8 @@
-//! The classic BPF program by which the kernel picks a socket for each packet.
+//! The classic BPF programs by which the kernel picks a socket for each packet.
 
 use libc::{
     BPF_A, BPF_ABS, BPF_ALU, BPF_B, BPF_H, BPF_IMM, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_LD, BPF_LDX,
-    BPF_MISC, BPF_RET, BPF_RSH, BPF_TXA, sock_filter,
+    BPF_LEN, BPF_MISC, BPF_RET, BPF_RSH, BPF_TXA, sock_filter,
 };
 use wire::{Opcode, Operation, Position, Service};
 
@@ -11,6 +11,7 @@ use super::Group;
 // Offsets from the BTH of the 16 bits that begin with a number's 12-bit block.
 const DESTINATION_QPN: u32 = 5;
 const SRQ_NUMBER: u32 = 13;
+const UDP_HEADER_LEN: u32 = 8;
 
 /// XRC requests go by the block of their SRQ number, all else by the block of the destination QP.
 /// An unknown SRQ goes to some process, which can answer it; the rest of the unknown to the agent.
@@ -41,6 +42,19 @@ pub fn program(owners: &[(u16, usize)]) -> Vec<sock_filter> {
     }
     program.extend([step(BPF_MISC | BPF_TXA, 0), step(BPF_RET | BPF_A, 0)]);
     program
+}
+
+/// A socket filter, which sees the UDP header too, that drops packets for the multicast QP.
+pub fn multicast_filter() -> [sock_filter; 6] {
+    [
+        // A runt passes, to be counted.
+        step(BPF_LD | BPF_LEN, 0),
+        jump(BPF_JGE, UDP_HEADER_LEN + DESTINATION_QPN + 2, 0, 3),
+        step(BPF_LD | BPF_H | BPF_ABS, UDP_HEADER_LEN + DESTINATION_QPN),
+        jump(BPF_JEQ, wire::MULTICAST_QPN >> 8, 0, 1),
+        step(BPF_RET, 0),
+        step(BPF_RET, u32::MAX),
+    ]
 }
 
 fn step(code: u32, k: u32) -> sock_filter {
