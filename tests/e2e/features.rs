@@ -1,6 +1,6 @@
 //! What the built-in device offers beyond kernel rxe.
 
-use ferroce_tests::{Command, Guest, Host, Kernel, compile, long_run, reserve_cores};
+use ferroce_tests::{Command, Guest, Host, Kernel, Release, compile, long_run, reserve_cores};
 
 fn cases(host: &Host, name: &str) -> Command {
     host.ferroce(&compile(&format!("features/{name}")))
@@ -19,6 +19,11 @@ fn windows() {
 #[test]
 fn extensions() {
     cases(&Host::new(), "extensions").cases_pass();
+}
+
+#[test]
+fn flush() {
+    cases(&Host::new(), "flush").with_release(&Release::install(65)).cases_pass();
 }
 
 #[test]

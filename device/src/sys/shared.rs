@@ -42,6 +42,8 @@ impl<T: Shareable> Shared<T> {
             ));
         }
         let mapping = MmapOptions::new().len(size_of::<T>()).map_raw(file.as_raw_fd())?;
+        // A forked child abandons its parent's device, and must not keep this memory alive.
+        mapping.advise(memmap2::Advice::DontFork)?;
         Ok(Self { mapping, contents: PhantomData })
     }
 }

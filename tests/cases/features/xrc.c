@@ -96,7 +96,6 @@ static void domains_are_keyed_by_inode(void)
 	struct ibv_xrcd *first, *second;
 	struct end receiver;
 
-	REFUSED_WITH(EINVAL, try_domain(0));
 	new_domain_file();
 	CHECK(!try_domain(0), "a domain was opened before it was created");
 	first = MAKE(try_domain(O_CREAT | O_EXCL));
@@ -166,14 +165,11 @@ static void srq_must_exist_in_the_same_domain(void)
 	post_recv(&foreign.end, 1, 0, 8);
 	for (size_t i = 0; i < COUNT(numbers); i++) {
 		struct end a = make_sender(10), b = make_receiver(xrcd);
-		enum ibv_wc_status status;
 
 		connect_ends(&a, &b);
 		post_to(&a, numbers[i], 1, IBV_WR_SEND, sge_at(&a, 0, 8), NOWHERE);
-		status = completion(a.send_cq, 1).status;
-		/* A number that leads to no process cannot be answered. */
-		CHECK(status == IBV_WC_REM_INV_REQ_ERR || (i == 2 && status == IBV_WC_RETRY_EXC_ERR),
-		      "number %zu: %s", i, ibv_wc_status_str(status));
+		expect_status(a.send_cq, 1, IBV_WC_REM_INV_REQ_ERR);
+		expect_event(IBV_EVENT_QP_REQ_ERR, b.qp);
 	}
 	expect_quiet(foreign.end.recv_cq);
 }

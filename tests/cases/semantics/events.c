@@ -160,15 +160,13 @@ static void sqe_stops_sends_but_not_receives(void)
 	expect_working(&a, &b);
 }
 
-/* The responder has no receive on which to report a misaligned atomic. */
+/* The responder has no receive on which to report a request that its QP does not allow. */
 static void invalid_request_raises_an_event(void)
 {
 	PAIR(a, b);
-	struct ibv_sge sge = sge_at(&a, 0, 8);
-	struct ibv_send_wr wr = request(1, IBV_WR_ATOMIC_FETCH_AND_ADD, &sge, target_at(&b, 4));
 
-	post_wr(&a, &wr);
-	expect_status(a.send_cq, 1, IBV_WC_REM_INV_REQ_ERR);
+	MUST(ibv_modify_qp(b.qp, &(struct ibv_qp_attr){ 0 }, IBV_QP_ACCESS_FLAGS));
+	perform(&a, IBV_WR_RDMA_READ, sge_at(&a, 0, 8), target_at(&b, 0), IBV_WC_REM_INV_REQ_ERR);
 	expect_event(IBV_EVENT_QP_REQ_ERR, b.qp);
 }
 

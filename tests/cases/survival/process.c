@@ -18,8 +18,16 @@ static void fork_and_system_leave_traffic_alone(void)
 	for (int i = 0; i < 10; i++) {
 		pid_t child = fork();
 
-		/* Exit handlers run, and the child tidies up what it takes for its own. */
+		/* The child uses and tidies up what it takes for its own, and runs the exit handlers. */
 		if (!child) {
+			struct ibv_sge sge = sge_at(&s.end, 0, 8);
+			struct ibv_send_wr wr = request(7, IBV_WR_SEND, &sge, NOWHERE), *bad;
+			struct ibv_wc wc;
+
+			CHECK(ibv_post_send(s.end.qp, &wr, &bad), "the child posted on its parent's QP");
+			CHECK(ibv_poll_cq(s.end.recv_cq, 1, &wc) < 0, "the child polled its parent's CQ");
+			CHECK(set_state(s.end.qp, IBV_QPS_ERR), "the child changed its parent's QP");
+			ibv_req_notify_cq(s.end.recv_cq, 0);
 			ibv_destroy_qp(s.end.qp);
 			ibv_dereg_mr(s.end.mr);
 			ibv_destroy_cq(s.end.send_cq);

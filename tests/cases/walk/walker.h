@@ -159,7 +159,7 @@ static inline void check_outcome(struct link *l, struct planned *p)
 
 static inline void run_batch(struct link *l)
 {
-	struct planned batch[BATCH];
+	struct planned batch[BATCH] = { 0 };
 	unsigned count = 1 + below(BATCH), receives = 0;
 	bool read_is_open = false, as_list = below(2);
 
