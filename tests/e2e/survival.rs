@@ -34,6 +34,12 @@ fn fork_exec_descriptors_and_signals() {
 }
 
 #[test]
+fn threads() {
+    let _cores = reserve_cores();
+    cases(&Host::new(), "survival/threads", "").cases_pass();
+}
+
+#[test]
 fn memory_faults() {
     cases(&Host::new(), "survival/faults", "").cases_pass();
 }

@@ -201,6 +201,17 @@ static void most_of_the_other_objects(void)
 	expect_working(&a, &b);
 }
 
+static void most_multicast_groups(void)
+{
+	struct end e = datagram_end();
+	union ibv_gid group = { .raw = { 0xff, 0x0e } };
+
+	for (int joined = 0; joined <= dev.attr.max_mcast_grp; joined++) {
+		group.global.interface_id = joined + 1;
+		FAILS_WITH(joined < dev.attr.max_mcast_grp ? 0 : ENOMEM, ibv_attach_mcast(e.qp, &group, 0));
+	}
+}
+
 static const struct test_case cases[] = {
 	CASE(limits_are_generous),
 	CASE(sizes_past_a_limit_are_refused),
@@ -208,6 +219,7 @@ static const struct test_case cases[] = {
 	LONG_CASE(deepest_queues),
 	LONG_CASE(longest_message),
 	LONG_CASE(most_qps),
+	CASE(most_multicast_groups),
 	LONG_CASE(most_of_the_other_objects),
 };
 

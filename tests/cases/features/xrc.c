@@ -283,6 +283,22 @@ static void order_holds_across_processes(void)
 	join(owner);
 }
 
+/* The owner dies with a request waiting for its receive. */
+static void death_of_an_srqs_owner_fails_the_request(void)
+{
+	new_domain_file();
+
+	struct peer owner = spawn(own_an_inbox);
+	struct end a = make_sender(10), b = make_receiver(open_domain());
+
+	connect_ends(&a, &b);
+	tell(owner.fd, b.qp->qp_num);
+	post_to(&a, hear(owner.fd), 1, IBV_WR_SEND, sge_at(&a, 0, SLOT), NOWHERE);
+	expect_quiet(a.send_cq);
+	kill_and_reap(owner);
+	CHECK(completion(a.send_cq, 1).status != IBV_WC_SUCCESS, "a dead process received");
+}
+
 static const struct test_case cases[] = {
 	CASE(domains_are_keyed_by_inode),
 	CASE(every_operation_uses_the_srqs_pd),
@@ -290,6 +306,7 @@ static const struct test_case cases[] = {
 	CASE(receiver_lives_while_it_is_open),
 	LONG_CASE(one_receiver_feeds_several_processes_after_its_creator_dies),
 	CASE(order_holds_across_processes),
+	CASE(death_of_an_srqs_owner_fails_the_request),
 };
 
 int main(int argc, char **argv)
