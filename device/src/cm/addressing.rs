@@ -146,7 +146,7 @@ pub fn route(
     Route { peer, gid_index, pkey_index: 0, mtu: (port.active_mtu() / 128).ilog2() as u8 }
 }
 
-/// What binding tells of the route: nothing, for a wildcard.
+/// What binding tells of the route: nothing, for a wildcard or an address off the launch's interface.
 fn route_from(port: &Port, source: IpAddr) -> Result<Option<Route>> {
     if source.is_unspecified() {
         return Ok(None);
@@ -157,7 +157,9 @@ fn route_from(port: &Port, source: IpAddr) -> Result<Option<Route>> {
             format!("{source} is not an address of this host"),
         ));
     }
-    Ok(Some(route(port, gid_of(source), Ipv6Addr::UNSPECIFIED, None)))
+    // libfabric offers other hosts the first address that binds to a device, and tries loopback first.
+    let is_on_port = port.netdev().is_none() || port.gids().contains(&gid_of(source));
+    Ok(is_on_port.then(|| route(port, gid_of(source), Ipv6Addr::UNSPECIFIED, None)))
 }
 
 /// Also returns the source address, which it chooses if `source` is a wildcard.
