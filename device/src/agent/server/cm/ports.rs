@@ -39,8 +39,8 @@ impl Binding {
 pub struct Ports {
     /// By service ID, which is the port space and the port.
     bindings: BTreeMap<(u64, Id), Binding>,
-    /// The connections that came in through each service.
-    admitted: BTreeSet<(u64, Id)>,
+    /// The connections that came in through each port, of whatever space.
+    admitted: BTreeSet<(u16, Id)>,
     services: BTreeMap<Id, u64>,
 }
 
@@ -89,17 +89,18 @@ impl Ports {
     pub fn unbind(&mut self, id: Id) {
         if let Some(service) = self.services.remove(&id) {
             self.bindings.remove(&(service, id));
-            self.admitted.remove(&(service, id));
+            self.admitted.remove(&(service as u16, id));
         }
     }
 
     pub fn note_admission(&mut self, id: Id, service: u64) {
         self.services.insert(id, service);
-        self.admitted.insert((service, id));
+        self.admitted.insert((service as u16, id));
     }
 
     pub fn has_connections(&self, service: u64) -> bool {
-        self.admitted.range((service, 0)..=(service, Id::MAX)).next().is_some()
+        let port = service as u16;
+        self.admitted.range((port, 0)..=(port, Id::MAX)).next().is_some()
     }
 
     fn change(&mut self, id: Id, change: impl FnOnce(Binding) -> Binding) -> Result<()> {
