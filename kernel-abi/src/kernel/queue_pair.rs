@@ -48,8 +48,15 @@ impl QueuePair {
             // The kernel does not look at what was posted in SQD until the next doorbell.
             (QpState::Sqd, QpState::Rts, _) => self.ring_send(),
             // A receive may have been posted after the kernel's flush, and have seen the old state.
-            (_, QpState::Error, Receives::Own(_)) => self.flush_again()?,
-            (_, QpState::Reset, Receives::Own(posted)) => posted.lock().skip_posted(),
+            (_, QpState::Error, Receives::Own(_)) => self.send_state(QpState::Error)?,
+            (_, QpState::Reset, receives) => {
+                // Linux 6.12 rewinds its send cursor before it discards the outstanding sends,
+                // which leaves the cursor behind them. A second reset rewinds it to the right place.
+                self.send_state(QpState::Reset)?;
+                if let Receives::Own(posted) = receives {
+                    posted.lock().skip_posted();
+                }
+            }
             _ => {}
         }
         Ok(())
@@ -81,10 +88,8 @@ impl QueuePair {
         Ok(attr)
     }
 
-    /// Going from ERR to ERR is the only way to make the kernel flush receives posted in ERR.
-    fn flush_again(&self) -> Result<()> {
-        let attr = QpAttr { qp_state: QpState::Error as u32, ..QpAttr::default() };
-        self.send_modify(&attr, QpAttrMask::STATE)
+    fn send_state(&self, state: QpState) -> Result<()> {
+        self.send_modify(&QpAttr { qp_state: state as u32, ..QpAttr::default() }, QpAttrMask::STATE)
     }
 }
 
@@ -93,6 +98,7 @@ impl Doorbell for QueuePair {
         self.doorbell.ring(self.channel);
     }
 
+    /// Going from ERR to ERR is the only way to make the kernel flush receives posted in ERR.
     fn flush_receives(&self) {
         // A poller can get here while another thread destroys the queue pair and reuses its handle.
         let destroyed = self.destroyed.lock();
@@ -101,7 +107,7 @@ impl Doorbell for QueuePair {
         }
         // Ask first: a queue pair that has been reset and reconnected must not be failed.
         if self.send_query().is_ok_and(|attr| attr.qp_state == QpState::Error as u32) {
-            let _logged = self.flush_again();
+            let _logged = self.send_state(QpState::Error);
         }
     }
 }

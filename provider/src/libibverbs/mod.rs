@@ -124,13 +124,14 @@ impl Library {
 
     /// Tries the release's layouts on scratch objects, since an ABI number does not fix them.
     fn matches_release(&self) -> bool {
-        self.places_ops_as_expected() && self.reads_qp_mask_as_expected()
+        self.reads_qp_mask_as_expected() && self.places_ops_as_expected()
     }
 
     /// Fills each op slot with a marker, and looks where the markers end up.
     fn places_ops_as_expected(&self) -> bool {
+        let names: Vec<_> = self.release.op_names().collect();
         let marker = |name: &str| -> Op {
-            let slot = self.release.op_names().position(|known| known == name);
+            let slot = names.binary_search(&name).ok();
             slot.map_or(ptr::null(), |slot| ptr::without_provenance(slot + 1))
         };
         // The extra reference keeps the library from freeing the device.

@@ -18,7 +18,7 @@ static struct ibv_ah *ipv6_ah(void)
 	struct ibv_ah_attr address = own_address();
 	struct in6_addr *gid = (struct in6_addr *)address.grh.dgid.raw;
 
-	for (address.grh.sgid_index = dev.gid_index + 1;; address.grh.sgid_index++) {
+	for (address.grh.sgid_index = 0;; address.grh.sgid_index++) {
 		MUST(ibv_query_gid(dev.context, PORT, address.grh.sgid_index, &address.grh.dgid));
 		CHECK(!IN6_IS_ADDR_UNSPECIFIED(gid), "the device has no IPv6 address");
 		if (!IN6_IS_ADDR_V4MAPPED(gid))

@@ -26,6 +26,8 @@ static void reset_discards_outstanding_sends(void)
 {
 	PAIR(a, b);
 
+	/* The very first packet can be slow enough to outlive a reset, and its PSN is used again. */
+	expect_working(&a, &b);
 	for (int round = 1; round <= 12; round++) {
 		STEP("with %d sends that wait for a receive", round);
 		for (int i = 0; i < round; i++)
@@ -120,6 +122,7 @@ static void misuse_inherited_objects(struct end *a, struct end *b)
 	FAILS_WITH(EPERM, -ibv_poll_cq(a->send_cq, 1, &wc));
 	FAILS_WITH(EPERM, set_state(a->qp, IBV_QPS_ERR));
 	destroy_end(a);
+	destroy_end(b);
 	MUST(ibv_dealloc_pd(dev.pd));
 }
 
