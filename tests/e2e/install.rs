@@ -60,10 +60,11 @@ fn cargo_installs_from_git() {
     let host = host_without_sources();
     build_for(
         &host,
-        r#"mkdir "$1/source"; git ls-files -z | xargs -0 cp --parents -t "$1/source"; cd "$1/source"
+        r#"source=$1/ferroce-under-test
+        trap 'rm -rf "$source" "${CARGO_HOME:-$HOME/.cargo}"/git/*/ferroce-under-test-*' EXIT
+        mkdir "$source"; git ls-files -z | xargs -0 cp --parents -t "$source"; cd "$source"
         git init -q; git add .; git -c user.name=a -c user.email=a@b commit -qm all; cd ..
-        env -u CARGO_TARGET_DIR cargo install --locked --root . --git "file://$1/source" ferroce
-        rm -rf source"#,
+        cargo install --locked --root . --target-dir target --git "file://$source" ferroce"#,
     );
     ping_pong(&host, "bin/ferroce");
 }
