@@ -163,3 +163,12 @@ fn a_program_built_with_address_sanitizer_runs() {
     host.sh(&format!("echo {} | cc -fsanitize=address -xc - -libverbs", quote(source))).succeeds();
     host.ferroce("./a.out").succeeds();
 }
+
+#[test]
+fn another_library_may_hook_the_same_calls() {
+    let host = Host::new();
+    let script = "sh -c 'touch file; stat -c %U file; realpath .; ibv_devinfo'";
+    host.ferroce(&format!("fakeroot {script}")).succeeds().expect("root\n").expect("ferroce0");
+    let ours_first = format!("LD_PRELOAD=${{LD_PRELOAD##*:}}:$LD_PRELOAD {script}");
+    host.ferroce(&format!("fakeroot sh -c {}", quote(&ours_first))).succeeds().expect("ferroce0");
+}

@@ -13,7 +13,7 @@ pub const TEST_BED: &str =
     qemu-system-x86 busybox-static cpio kmod xz-utils";
 pub const MIDDLEWARE: &str = "ucx-utils libfabric-bin openmpi-bin libopenmpi-dev";
 pub const TESTS: &str = "rdma-core rdmacm-utils python3-pyverbs qperf fio python3-scapy tshark
-    tcpdump strace valgrind git man-db infiniband-diags
+    tcpdump strace valgrind git man-db infiniband-diags fakeroot
     default-jre-headless";
 pub const PACKAGING: &str = "gcc libc6-dev cmake make file dpkg-dev";
 pub const LINTERS: &str = "shellcheck cppcheck python3-venv";

@@ -1,8 +1,11 @@
 //! Defines functions in libc's place, each with a way to the definition that it hides.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+/// Where glibc keeps the functions that it offers only to old programs, and hides from `dlsym`.
+const RETIRED_VERSIONS: [&CStr; 3] = [c"GLIBC_2.2.5", c"GLIBC_2.4", c"GLIBC_2.17"];
 
 /// The next definition of a symbol.
 pub struct Next {
@@ -27,14 +30,19 @@ impl Next {
         extern "C" fn missing() -> isize {
             super::fail(libc::ENOSYS)
         }
-        // SAFETY: the name ends in a NUL.
-        let mut address =
-            unsafe { libc::dlsym(libc::RTLD_NEXT, self.name.as_ptr().cast::<c_char>()) };
-        if address.is_null() {
-            // SAFETY: it has no preconditions. The program must not find our error there.
-            unsafe { libc::dlerror() };
-            address = missing as *mut c_void;
-        }
+        let name = self.name.as_ptr().cast::<c_char>();
+        // SAFETY: the name and the versions end in a NUL.
+        let address = unsafe {
+            let mut address = libc::dlsym(libc::RTLD_NEXT, name);
+            if address.is_null() {
+                let retired = RETIRED_VERSIONS.map(CStr::as_ptr).into_iter();
+                let mut found = retired.map(|version| libc::dlvsym(libc::RTLD_NEXT, name, version));
+                address = found.find(|found| !found.is_null()).unwrap_or(missing as *mut c_void);
+                // The program must not find our error there.
+                libc::dlerror();
+            }
+            address
+        };
         self.address.store(address, Relaxed);
         address
     }

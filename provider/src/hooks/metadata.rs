@@ -9,7 +9,7 @@ use rustix::io::Errno;
 
 use super::paths::{copy_path, route, route_path};
 use super::view::{Attributes, Node};
-use super::{active, serve};
+use super::{active, errno, serve};
 
 interpose! {
     fn [stat, stat64, lstat, lstat64](path: *const c_char, out: *mut Stat) -> c_int = |next| {
@@ -17,31 +17,22 @@ interpose! {
     };
     fn [fstat, fstat64](fd: c_int, out: *mut Stat) -> c_int = |next| amend(next(fd, out), fd, out);
     fn [fstatat, fstatat64](at: c_int, path: *const c_char, out: *mut Stat, flags: c_int) -> c_int = |next| {
-        if names_descriptor(path) {
-            return amend(next(at, path, out, flags), at, out);
-        }
-        route(at, path, |at, path| next(at, path, out, flags), |node| describe(node, out))
+        describe_at(at, path, out, |at, path| next(at, path, out, flags))
     };
     fn [statx](at: c_int, path: *const c_char, flags: c_int, mask: c_uint, out: *mut Statx) -> c_int = |next| {
-        if names_descriptor(path) {
-            return amend(next(at, path, flags, mask, out), at, out);
-        }
-        route(at, path, |at, path| next(at, path, flags, mask, out), |node| describe(node, out))
+        describe_at(at, path, out, |at, path| next(at, path, flags, mask, out))
     };
 
-    // Programs built for glibc before 2.33 call these. Later ones keep them from `dlsym`.
-    fn [__xstat, __xstat64](_version: c_int, path: *const c_char, out: *mut Stat) -> c_int = |_| {
-        libc::stat(path, out)
-    };
-    fn [__lxstat, __lxstat64](_version: c_int, path: *const c_char, out: *mut Stat) -> c_int = |_| {
-        libc::lstat(path, out)
-    };
-    fn [__fxstat, __fxstat64](_version: c_int, fd: c_int, out: *mut Stat) -> c_int = |_| {
-        libc::fstat(fd, out)
+    // Programs built for glibc before 2.33 call these. Every version has the one layout.
+    fn [__xstat, __xstat64, __lxstat, __lxstat64](
+        version: c_int, path: *const c_char, out: *mut Stat,
+    ) -> c_int = |next| route_path(path, |path| next(version, path, out), |node| describe(node, out));
+    fn [__fxstat, __fxstat64](version: c_int, fd: c_int, out: *mut Stat) -> c_int = |next| {
+        amend(next(version, fd, out), fd, out)
     };
     fn [__fxstatat, __fxstatat64](
-        _version: c_int, at: c_int, path: *const c_char, out: *mut Stat, flags: c_int,
-    ) -> c_int = |_| libc::fstatat(at, path, out, flags);
+        version: c_int, at: c_int, path: *const c_char, out: *mut Stat, flags: c_int,
+    ) -> c_int = |next| describe_at(at, path, out, |at, path| next(version, at, path, out, flags));
 
     fn [access, eaccess, euidaccess](path: *const c_char, mode: c_int) -> c_int = |next| {
         route_path(path, |path| next(path, mode), |node| check_access(node, mode))
@@ -65,11 +56,16 @@ interpose! {
     };
 
     fn [realpath](path: *const c_char, out: *mut c_char) -> *mut c_char = |next| {
-        if out.is_null() {
-            // `dlsym` may have given us the oldest `realpath`, which does not allocate.
-            return canonicalize_file_name(path);
-        }
-        route_path(path, |path| next(path, out), |node| copy_path(node, out, libc::PATH_MAX as usize))
+        let libc = |path| match next(path, out) {
+            // Before glibc 2.36 `dlsym` gives the oldest `realpath`, which does not allocate.
+            found if found.is_null() && out.is_null() && errno() == libc::EINVAL => {
+                let mut room = [0; libc::PATH_MAX as usize];
+                let found = next(path, room.as_mut_ptr());
+                if found.is_null() { found } else { libc::strdup(found) }
+            }
+            found => found,
+        };
+        route_path(path, libc, |node| copy_path(node, out, libc::PATH_MAX as usize))
     };
     fn [__realpath_chk](path: *const c_char, out: *mut c_char, room: usize) -> *mut c_char = |next| {
         route_path(path, |path| next(path, out, room), |node| copy_path(node, out, room))
@@ -77,10 +73,6 @@ interpose! {
     fn [canonicalize_file_name](path: *const c_char) -> *mut c_char = |next| {
         route_path(path, |path| next(path), |node| copy_path(node, std::ptr::null_mut(), 0))
     };
-}
-
-unsafe extern "C" {
-    fn canonicalize_file_name(path: *const c_char) -> *mut c_char;
 }
 
 /// A structure that a `stat` call fills. All zeros is a valid one.
@@ -161,11 +153,23 @@ unsafe fn amend(result: c_int, fd: c_int, out: *mut impl Status) -> c_int {
     }
 }
 
+/// With no path, the call is about the descriptor itself.
+///
 /// # Safety
-/// `path` is null or ends in a NUL.
-unsafe fn names_descriptor(path: *const c_char) -> bool {
+/// As for `fstatat`.
+unsafe fn describe_at(
+    at: c_int,
+    path: *const c_char,
+    out: *mut impl Status,
+    libc: impl Fn(c_int, *const c_char) -> c_int + Copy,
+) -> c_int {
     // SAFETY: the caller's promise.
-    path.is_null() || unsafe { *path } == 0
+    unsafe {
+        if path.is_null() || *path == 0 {
+            return amend(libc(at, path), at, out);
+        }
+        route(at, path, libc, |node| describe(node, out))
+    }
 }
 
 fn check_access(node: Node, mode: c_int) -> io::Result<c_int> {

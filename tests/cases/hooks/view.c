@@ -2,6 +2,7 @@
 #include "harness.h"
 
 #include <dirent.h>
+#include <dlfcn.h>
 #include <glob.h>
 #include <limits.h>
 #include <linux/netlink.h>
@@ -72,6 +73,19 @@ static void a_descriptor_is_what_its_path_is(void)
 	}
 }
 
+static void programs_built_for_an_old_glibc_see_both_worlds(void)
+{
+	int (*old_stat)(int, const char *, struct stat *) = MAKE(dlsym(RTLD_DEFAULT, "__xstat"));
+	int (*old_fstatat)(int, int, const char *, struct stat *, int) = MAKE(dlsym(RTLD_DEFAULT, "__fxstatat"));
+	const char *devices[] = { "/dev/null", "/dev/infiniband/rdma_cm" };
+	struct stat found;
+
+	for (size_t i = 0; i < COUNT(devices); i++) {
+		CHECK(!old_stat(0, devices[i], &found) && S_ISCHR(found.st_mode), "%s", devices[i]);
+		CHECK(!old_fstatat(0, AT_FDCWD, devices[i], &found, 0), "%s", devices[i]);
+	}
+}
+
 static int is_visible(const struct dirent *entry)
 {
 	return entry->d_name[0] != '.';
@@ -111,6 +125,7 @@ int main(int argc, char **argv)
 		CASE(paths_resolve_as_the_kernels_do),
 		CASE(wrong_calls_get_the_kernels_errors),
 		CASE(a_descriptor_is_what_its_path_is),
+		CASE(programs_built_for_an_old_glibc_see_both_worlds),
 		CASE(directories_can_be_listed),
 		CASE(listing_again_finds_the_same_device),
 	};
