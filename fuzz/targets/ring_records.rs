@@ -39,17 +39,18 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             }
             2 => {
                 let Ok((header, payload)) = Header::parse(bytes) else { continue };
+                let path = wire::Path::new(0.into(), 0.into());
                 let fill = |place| {
                     assert_eq!(length_within_ring(place), payload.len());
                     Ok::<_, Infallible>(())
                 };
-                if writer.write(&ring, &header, 1, None, payload.len(), fill).is_some() {
+                if writer.write(&ring, &header, 1, &path, payload.len(), fill).is_some() {
                     unread.push_back((header, payload.len()));
                 }
             }
             _ if reader.has_record(&ring) => {
                 reader.take_carried_ack(&ring);
-                let packet = match reader.read(&ring) {
+                let packet = match reader.read(&ring, None) {
                     Content::Packet(it) => Some((it.header, length_within_ring(it.payload))),
                     _ => None,
                 };

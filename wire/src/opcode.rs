@@ -81,8 +81,11 @@ bitflags! {
 
 /// One of the opcodes of RC, UC, UD and XRC, with what it implies.
 #[derive(Clone, Copy)]
+#[repr(align(8))]
 pub struct Opcode {
     byte: u8,
+    service: Service,
+    header_len: u8,
     operation: Operation,
     pub(crate) parts: Parts,
 }
@@ -92,7 +95,7 @@ impl Opcode {
     ///
     /// # Panics
     /// If the service does not have the operation.
-    #[inline]
+    #[inline(always)]
     pub const fn new(
         service: Service,
         operation: Operation,
@@ -125,7 +128,7 @@ impl Opcode {
     }
 
     /// The opcode of a message of one packet, with nothing extra.
-    #[inline]
+    #[inline(always)]
     pub const fn only(service: Service, operation: Operation) -> Self {
         Self::new(service, operation, Position::Only, Extra::None)
     }
@@ -142,12 +145,7 @@ impl Opcode {
 
     #[inline]
     pub const fn service(self) -> Service {
-        match self.byte & 0xe0 {
-            0x00 => Service::Rc,
-            0x20 => Service::Uc,
-            0x60 => Service::Ud,
-            _ => Service::Xrc,
-        }
+        self.service
     }
 
     #[inline]
@@ -184,17 +182,7 @@ impl Opcode {
     /// The bytes of the BTH and its extensions.
     #[inline]
     pub const fn header_len(self) -> usize {
-        let parts = self.parts.bits();
-        let one_word = Parts::XRCETH.bits()
-            | Parts::FETH.bits()
-            | Parts::AETH.bits()
-            | Parts::IMMEDIATE.bits()
-            | Parts::INVALIDATE.bits();
-        let two_words = Parts::DETH.bits() | Parts::ATOMIC_ACK_ETH.bits();
-        12 + 4 * (parts & one_word).count_ones() as usize
-            + 8 * (parts & two_words != 0) as usize
-            + 16 * self.parts.contains(Parts::RETH) as usize
-            + 28 * self.parts.contains(Parts::ATOMIC_ETH) as usize
+        self.header_len as usize
     }
 
     const fn describe(byte: u8) -> Option<Self> {
@@ -229,13 +217,30 @@ impl Opcode {
             0x1d => (AtomicWrite, ONLY, Parts::RETH),
             _ => return None,
         };
-        let of_service = match (byte & 0xe0, code) {
-            (0x00, _) | (0x20, ..=0x0b) | (0xa0, 0x0d..=0x12) => Parts::empty(),
-            (0x60, 0x04 | 0x05) => Parts::DETH,
-            (0xa0, _) => Parts::XRCETH,
+        let (service, of_service) = match (byte & 0xe0, code) {
+            (0x00, _) => (Service::Rc, Parts::empty()),
+            (0x20, ..=0x0b) => (Service::Uc, Parts::empty()),
+            (0x60, 0x04 | 0x05) => (Service::Ud, Parts::DETH),
+            (0xa0, 0x0d..=0x12) => (Service::Xrc, Parts::empty()),
+            (0xa0, _) => (Service::Xrc, Parts::XRCETH),
             _ => return None,
         };
-        Some(Self { byte, operation, parts: position.union(extensions).union(of_service) })
+        let parts = position.union(extensions).union(of_service);
+        Some(Self { byte, service, header_len: parts.header_len(), operation, parts })
+    }
+}
+
+impl Parts {
+    const fn header_len(self) -> u8 {
+        let one_word = Self::XRCETH.bits()
+            | Self::FETH.bits()
+            | Self::AETH.bits()
+            | Self::IMMEDIATE.bits()
+            | Self::INVALIDATE.bits();
+        12 + 4 * (self.bits() & one_word).count_ones() as u8
+            + 8 * self.intersects(Self::DETH.union(Self::ATOMIC_ACK_ETH)) as u8
+            + 16 * self.contains(Self::RETH) as u8
+            + 28 * self.contains(Self::ATOMIC_ETH) as u8
     }
 }
 

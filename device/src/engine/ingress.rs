@@ -17,7 +17,10 @@ use crate::memory::Span;
 const PACKETS_PER_PASS: u32 = 32;
 /// A payload this long is given back at once, for the writer may be waiting for its room.
 const PROMPT_RELEASE: usize = 1024;
+const USUAL_SEND: u8 = Opcode::only(Service::Rc, Operation::Send).to_byte();
+const USUAL_WRITE: u8 = Opcode::only(Service::Rc, Operation::Write).to_byte();
 
+#[derive(Clone, Copy)]
 pub(super) struct Packet<'a> {
     pub header: &'a Header,
     pub payload: Span,
@@ -28,12 +31,12 @@ pub(super) struct Packet<'a> {
 }
 
 impl Engine {
-    #[inline]
+    #[inline(always)]
     pub(super) fn receive(&mut self) -> Work {
         let mut work = Work::default();
         for ring in &mut self.rings {
             if ring.has_record() {
-                work += self.qps.drain_ring(ring);
+                self.qps.drain_ring(ring, &mut work);
             }
         }
         if let Some(socket) = &mut self.socket {
@@ -56,51 +59,65 @@ impl Engine {
 
 impl Qps {
     /// The ring has a record.
-    #[inline]
-    pub(super) fn drain_ring(&mut self, ring: &mut Inbound) -> Work {
-        let mut work = Work::default();
-        loop {
-            let (ack, content) = ring.read();
-            if let Some(ack) = ack {
-                self.deliver_ack(ack, ring);
+    #[inline(never)]
+    fn drain_ring(&mut self, ring: &mut Inbound, work: &mut Work) {
+        for _ in 0..PACKETS_PER_PASS {
+            // The usual packets get copies of the code in which most questions are settled.
+            match ring.next_opcode() {
+                USUAL_SEND => self.take_record(ring, Opcode::from_byte(USUAL_SEND), work),
+                USUAL_WRITE => self.take_record(ring, Opcode::from_byte(USUAL_WRITE), work),
+                _ => self.take_any_record(ring, work),
             }
-            let is_lost = match &content {
-                Content::Nothing => false,
-                Content::Packet(record) => {
-                    let packet = Packet {
-                        header: &record.header,
-                        payload: ring.payload(record.payload),
-                        path: record.path.as_ref(),
-                        near_qpn: Some(record.source_qpn),
-                    };
-                    work.one_sided += u32::from(is_one_sided(packet.header));
-                    let outcome = self.deliver(&packet, self.is_unrecorded(ring));
-                    if outcome.is_ok() && record.header.remote.key != 0 {
-                        let Header { destination_qpn, remote, .. } = record.header;
-                        self.common.latest_target = Some((destination_qpn, remote.key));
-                    }
-                    if packet.payload.len() >= PROMPT_RELEASE {
-                        ring.release();
-                    }
-                    // An RNR NAK explains itself.
-                    outcome.is_err_and(|reason| reason != DropReason::NoReceive)
-                }
-                Content::Damaged(damage) => {
-                    self.count_damage(*damage);
-                    true
-                }
-            };
-            if is_lost {
-                ring.report_drop();
-                let drops = &mut self.common.egress.near.inbound_drops;
-                *drops = drops.wrapping_add(1);
-            }
-            work.steps += 1;
-            if work.steps == PACKETS_PER_PASS || !ring.has_record() {
-                ring.release();
-                return work;
+            if !ring.has_record() {
+                break;
             }
         }
+        ring.release();
+    }
+
+    #[inline(never)]
+    fn take_any_record(&mut self, ring: &mut Inbound, work: &mut Work) {
+        self.take_record(ring, None, work);
+    }
+
+    #[inline(always)]
+    fn take_record(&mut self, ring: &mut Inbound, known: Option<Opcode>, work: &mut Work) {
+        work.steps += 1;
+        let (ack, content) = ring.read(known);
+        if let Some(ack) = ack {
+            self.deliver_ack(ack, ring);
+        }
+        let record = match content {
+            Content::Nothing => return,
+            Content::Damaged(damage) => return self.take_damaged(damage, ring),
+            Content::Packet(record) => record,
+        };
+        let (header, payload) = (&record.header, ring.payload(record.payload));
+        let packet = Packet {
+            header,
+            payload,
+            path: record.path.as_ref(),
+            near_qpn: Some(record.source_qpn),
+        };
+        match self.deliver(packet, self.is_unrecorded(ring)) {
+            Ok(()) if is_one_sided(header) => {
+                work.one_sided += 1;
+                self.common.latest_target = Some((header.destination_qpn, header.remote.key));
+            }
+            // An RNR NAK explains itself.
+            Ok(()) | Err(DropReason::NoReceive) => {}
+            Err(_) => self.report_loss(ring),
+        }
+        if payload.len() >= PROMPT_RELEASE {
+            ring.release();
+        }
+    }
+
+    #[cold]
+    fn report_loss(&mut self, ring: &mut Inbound) {
+        ring.report_drop();
+        let drops = &mut self.common.egress.near.inbound_drops;
+        *drops = drops.wrapping_add(1);
     }
 
     #[inline(never)]
@@ -116,7 +133,7 @@ impl Qps {
                     writes += u32::from(header.opcode.operation() == Operation::Write);
                     let packet =
                         Packet { header: &header, payload, path: Some(&path), near_qpn: None };
-                    let _ = self.deliver(&packet, captures);
+                    let _ = self.deliver(packet, captures);
                 }),
                 Err(reason) => {
                     self.common.egress.counters().count_drop(reason);
@@ -132,7 +149,7 @@ impl Qps {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     fn deliver_ack(&mut self, ack: Ack, ring: &Inbound) {
         let records = self.is_unrecorded(ring);
         let Some((qp, common)) = self.get(ack.qpn()) else { return };
@@ -153,26 +170,35 @@ impl Qps {
                 Span::EMPTY,
             );
         }
-        qp.step(common, Incoming::NONE, |qp, turn| qp.handle_ack(header.psn, turn));
+        qp.step(
+            common,
+            Incoming::NONE,
+            #[inline(always)]
+            |qp, turn| qp.handle_ack(header.psn, turn),
+        );
     }
 
     #[inline(always)]
-    fn deliver(&mut self, packet: &Packet<'_>, records: bool) -> Result<(), DropReason> {
-        let header = packet.header;
+    fn deliver(&mut self, packet: Packet<'_>, records: bool) -> Result<(), DropReason> {
+        // The rare branches get copies of the header, so that it can otherwise stay in registers.
+        let (header, service) = (packet.header, packet.header.opcode.service());
         count_arrival(&self.common, header, packet.payload.len());
         if records {
-            self.record(packet);
+            self.record(&Packet { header: &{ *header }, ..packet });
         }
-        let outcome = if header.opcode.service() == Service::Xrc && !header.opcode.is_response() {
-            self.deliver_xrc(packet)
+        let outcome = if service == Service::Xrc && !header.opcode.is_response() {
+            self.deliver_xrc(&packet)
         } else if let Some((qp, common)) = self.get(header.destination_qpn) {
-            qp.take(common, packet)
-        } else if header.destination_qpn == MULTICAST_QPN {
-            self.deliver_to_group(packet)
+            qp.take_inline(common, &packet)
+        } else if service == Service::Ud && header.destination_qpn == MULTICAST_QPN {
+            self.deliver_to_group(&packet)
         } else {
             Err(DropReason::UnknownQp)
         };
-        outcome.inspect_err(|&reason| self.count_drop(header, reason))
+        if let Err(reason) = outcome {
+            self.count_drop(&{ *header }, reason);
+        }
+        outcome
     }
 
     #[cold]
@@ -212,7 +238,8 @@ impl Qps {
     }
 
     #[cold]
-    fn count_damage(&self, damage: Damage) {
+    fn take_damaged(&mut self, damage: Damage, ring: &mut Inbound) {
+        self.report_loss(ring);
         let reason = match damage {
             // Its sender has counted it.
             Damage::Lost => return,
@@ -253,13 +280,18 @@ impl Qps {
 }
 
 impl Qp {
-    /// Takes a packet, if it comes from where this QP's packets must.
     #[inline(never)]
     pub(super) fn take(
         &mut self,
         common: &mut Common,
         packet: &Packet<'_>,
     ) -> Result<(), DropReason> {
+        self.take_inline(common, packet)
+    }
+
+    /// Takes a packet, if it comes from where this QP's packets must.
+    #[inline(always)]
+    fn take_inline(&mut self, common: &mut Common, packet: &Packet<'_>) -> Result<(), DropReason> {
         self.check_source(packet)?;
         let (header, payload) = (packet.header, packet.payload);
         let mut incoming = Incoming { payload, datagram: None };
@@ -267,10 +299,15 @@ impl Qp {
             let path = packet.path.ok_or(DropReason::Malformed)?;
             incoming.datagram = Some((path, wire::packet_len(header.opcode, payload.len())));
         }
-        self.step(common, incoming, |qp, turn| qp.handle_packet(header, payload.len() as u32, turn))
+        self.step(
+            common,
+            incoming,
+            #[inline(always)]
+            |qp, turn| qp.handle_packet(header, payload.len() as u32, turn),
+        )
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_source(&self, packet: &Packet<'_>) -> Result<(), DropReason> {
         let (own, peer_qpn) = (&self.parts.destination, self.machine.attributes.peer_qpn);
         let is_from_peer = match (packet.near_qpn, packet.path) {
@@ -295,7 +332,7 @@ fn is_one_sided(header: &Header) -> bool {
     header.opcode.operation() != Operation::Send && !header.opcode.is_response()
 }
 
-#[inline]
+#[inline(always)]
 fn count_arrival(common: &Common, header: &Header, length: usize) {
     let counters = common.egress.counters();
     counters.add(Counter::PacketsReceived, 1);

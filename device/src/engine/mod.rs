@@ -102,7 +102,7 @@ impl Qps {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn get(&mut self, number: u32) -> Option<(&mut Qp, &mut Common)> {
         match self.table.get(number)? {
             Entry::Qp(qp) => Some((qp, &mut self.common)),
@@ -202,7 +202,7 @@ impl Engine {
         count
     }
 
-    #[inline]
+    #[inline(always)]
     fn pass(&mut self) -> Work {
         self.qps.common.arrivals = 0;
         let mut work = self.receive();
@@ -213,6 +213,7 @@ impl Engine {
     }
 
     /// Lets the QPs that wait for a link go on, in the order in which they came.
+    #[inline(never)]
     fn give_turns(&mut self) -> u32 {
         let Qps { table, common, .. } = &mut self.qps;
         let (mut index, mut steps) = (0, 0);
@@ -233,7 +234,7 @@ impl Engine {
         steps
     }
 
-    #[inline]
+    #[inline(always)]
     fn end_turn(&mut self, expects_reply: bool) {
         let common = &mut self.qps.common;
         common.egress.flush(expects_reply);

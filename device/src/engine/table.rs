@@ -45,7 +45,7 @@ impl<T> Table<T> {
         Some(entry)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, number: u32) -> Option<&mut T> {
         self.place(number)?.as_mut()
     }
@@ -54,7 +54,7 @@ impl<T> Table<T> {
         self.blocks.iter_mut().flat_map(|(_, entries)| entries.iter_mut().flatten())
     }
 
-    #[inline]
+    #[inline(always)]
     fn place(&mut self, number: u32) -> Option<&mut Option<T>> {
         let (_, entries) = self.blocks.iter_mut().find(|(block, _)| *block == block_of(number))?;
         entries.get_mut(number as usize % BLOCK_LEN)

@@ -45,6 +45,28 @@ impl KeyCache {
             .map_err(|reason| Denied { key, iova, len, need, reason })
     }
 
+    /// [`Self::resolve`] where that needs no lock, no system call and no explanation.
+    #[inline(always)]
+    pub fn resolve_cached(
+        &self,
+        keys: &Keys,
+        key: u32,
+        who: Accessor,
+        iova: u64,
+        len: u64,
+        need: Access,
+    ) -> Option<Span> {
+        let grant =
+            self.fresh(keys, key).filter(|_| self.last_thread == guard::thread_pointer())?;
+        grant.check(who, iova, len, need).ok()
+    }
+
+    #[inline(always)]
+    fn fresh(&self, keys: &Keys, key: u32) -> Option<&Grant> {
+        let hit = self.slots[cache_slot(key)].as_ref()?;
+        (hit.key == key && hit.epoch == keys.epoch()).then_some(&hit.grant)
+    }
+
     /// Checks an access to all that a key covers, as a FLUSH of a whole region makes.
     pub fn resolve_whole(
         &mut self,
@@ -60,8 +82,7 @@ impl KeyCache {
     #[inline]
     fn grant(&mut self, keys: &Keys, key: u32) -> Result<&Grant, Reason> {
         let slot = cache_slot(key);
-        let fresh = self.slots[slot].is_some_and(|hit| hit.key == key && hit.epoch == keys.epoch());
-        if !fresh {
+        if self.fresh(keys, key).is_none() {
             self.refill(keys, key);
         }
         if self.last_thread != guard::thread_pointer() {

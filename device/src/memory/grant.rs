@@ -44,7 +44,7 @@ pub(super) struct Grant {
 }
 
 impl Grant {
-    #[inline]
+    #[inline(always)]
     pub fn check(&self, who: Accessor, iova: u64, len: u64, need: Access) -> Result<Span, Reason> {
         if who.pd != self.pd {
             return Err(Reason::OtherPd);

@@ -71,7 +71,7 @@ impl Span {
     }
 
     /// A part of the span. Panics if it does not lie within.
-    #[inline]
+    #[inline(always)]
     pub fn slice(self, offset: usize, len: usize) -> Self {
         assert!(offset <= self.len && len <= self.len - offset);
         Self { start: self.start.wrapping_add(offset), len, ..self }
@@ -152,19 +152,19 @@ impl Span {
 }
 
 /// Copies between spans of one length. After a fault, any part of the data may have arrived.
-#[inline]
+#[inline(always)]
 pub fn copy(to: Span, from: Span) -> Result<(), Fault> {
     transfer(to, from, copy_in_any_order)
 }
 
 /// [`copy`] for the end of a WRITE, on which programs poll. The last byte lands after all the
 /// others and exactly once, in one store with the rest of its aligned word.
-#[inline]
+#[inline(always)]
 pub fn copy_last_byte_last(to: Span, from: Span) -> Result<(), Fault> {
     transfer(to, from, copy_in_order)
 }
 
-#[inline]
+#[inline(always)]
 fn transfer(
     to: Span,
     from: Span,
@@ -199,13 +199,13 @@ fn transfer_special(
     })
 }
 
-#[inline]
+#[inline(always)]
 fn copy_in_any_order(to: Span, from: *const u8) -> Result<(), Fault> {
     // SAFETY: a span's bytes are ours to overwrite, and the source is at least as long.
     outcome(unsafe { guard::copy(to.start, from, to.len) })
 }
 
-#[inline]
+#[inline(always)]
 fn copy_in_order(to: Span, from: *const u8) -> Result<(), Fault> {
     if to.is_empty() {
         return Ok(());

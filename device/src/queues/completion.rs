@@ -41,6 +41,7 @@ enum Notify {
 pub struct Overrun;
 
 /// The device's clock.
+#[inline(never)]
 pub fn clock() -> Duration {
     clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
 }
@@ -59,7 +60,7 @@ impl CompletionQueue {
     }
 
     /// An error completion counts as solicited.
-    #[inline]
+    #[inline(always)]
     pub fn push(&self, wc: Wc, solicited: bool) -> std::result::Result<(), Overrun> {
         let timestamp = if self.timestamps { clock().as_nanos() as u64 } else { 0 };
         let mut state = self.state.lock();
@@ -70,10 +71,15 @@ impl CompletionQueue {
         if state.notify >= if solicited { Notify::Solicited } else { Notify::Any } {
             state.notify = Notify::Never;
             drop(state);
-            self.platform.wakeup.count_disarmed_cq();
-            self.channel.iter().for_each(|channel| channel.raise());
+            self.notify();
         }
         Ok(())
+    }
+
+    #[cold]
+    fn notify(&self) {
+        self.platform.wakeup.count_disarmed_cq();
+        self.channel.iter().for_each(|channel| channel.raise());
     }
 
     #[cold]

@@ -31,17 +31,17 @@ impl Receives {
     }
 
     /// Returns the bytes that the receive can take.
-    #[inline]
+    #[inline(always)]
     pub fn hold(&mut self) -> Option<u64> {
-        match self {
-            Self::Own(ring) => drop(ring.peek(0)?),
-            Self::Shared { held: Some(_), .. } => {}
-            Self::Shared { srq, held, sges } => *held = Some(srq.take(sges)?),
-        }
-        Some(self.held_sges().iter().map(|sge| u64::from(sge.length)).sum())
+        let wqe = match self {
+            Self::Own(ring) => ring.peek(0)?.entry,
+            Self::Shared { held: Some(wqe), .. } => wqe,
+            Self::Shared { srq, held, sges } => held.insert(srq.take(sges)?),
+        };
+        Some(wqe.dma.length.into())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn held_sges(&self) -> &[Sge] {
         match self {
             Self::Own(ring) => ring.get(0).map_or(&[], |slot| slot.sges()),
@@ -50,7 +50,7 @@ impl Receives {
     }
 
     /// Gives up the held receive, or the next of a QP's own, and returns its id.
-    #[inline]
+    #[inline(always)]
     pub fn release(&mut self) -> Option<u64> {
         match self {
             Self::Own(ring) => {
@@ -91,6 +91,7 @@ impl SharedReceiveQueue {
         Ok((Self { state, pd, max_sge: attr.max_sge, events }, producer))
     }
 
+    #[inline(never)]
     fn take(&self, sges: &mut Vec<Sge>) -> Option<RecvWqe> {
         let mut state = self.state.lock();
         let slot = state.ring.peek(0)?;

@@ -71,7 +71,7 @@ impl SendQueue {
     }
 
     /// Frees the oldest request's slot, and returns its completion if it is to have one.
-    #[inline]
+    #[inline(always)]
     pub fn retire(&mut self, status: Status, qp_num: u32) -> Option<Wc> {
         let wqe = self.ring.peek(0)?.entry;
         let is_signalled = self.signals_all || wqe.flags().contains(SendFlags::SIGNALED);

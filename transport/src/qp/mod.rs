@@ -5,6 +5,7 @@
 
 mod attributes;
 mod host;
+mod packetize;
 mod requester;
 mod responder;
 mod retry;
@@ -17,7 +18,7 @@ pub use host::{
     Status, Work,
 };
 use requester::Requester;
-use responder::{Responder, Verdict};
+use responder::{Fatal, Responder, Verdict};
 use wire::{Header, Opcode, Operation, Psn, Service};
 
 use crate::DropReason;
@@ -108,7 +109,7 @@ impl QueuePair {
     }
 
     /// Does all that can be done without a packet: sends what is owed and posted, or flushes it.
-    #[inline]
+    #[inline(always)]
     pub fn transmit(&mut self, host: &mut impl Host) {
         if self.responder.owes() {
             let verdict = self.responder.transmit(&self.attributes, host);
@@ -119,7 +120,7 @@ impl QueuePair {
 
     /// Takes a packet whose payload the host holds ready for [`Host::place`].
     /// The host has checked where it came from.
-    #[inline]
+    #[inline(always)]
     pub fn handle_packet(
         &mut self,
         header: &Header,
@@ -150,7 +151,7 @@ impl QueuePair {
     }
 
     /// Takes a plain ACK from a link that has no need of headers to vouch for it.
-    #[inline]
+    #[inline(always)]
     pub fn handle_ack(&mut self, psn: Psn, host: &mut impl Host) {
         let ack = Opcode::only(Service::Rc, Operation::Ack);
         let _ = self.handle_response(&self.attributes.header(ack, psn), 0, host);
@@ -175,7 +176,9 @@ impl QueuePair {
     ) -> Result<(), DropReason> {
         match self.requester.handle_response(header, payload_len, &self.attributes, host) {
             Ok(accepted) => {
-                self.run_requester(host);
+                if self.draining || self.requester.has_unsent(host) {
+                    self.run_requester(host);
+                }
                 accepted
             }
             Err(status) => {
@@ -196,7 +199,7 @@ impl QueuePair {
         self.requester.deadline(now, &self.attributes)
     }
 
-    #[inline]
+    #[inline(never)]
     fn run_requester(&mut self, host: &mut impl Host) {
         let may_begin = match self.state {
             State::ReadyToSend => true,
@@ -223,22 +226,25 @@ impl QueuePair {
         self.enter(state, host);
     }
 
-    #[inline]
+    #[inline(always)]
     fn obey(&mut self, verdict: Verdict, host: &mut impl Host) -> Result<(), DropReason> {
         match verdict {
             Verdict::Accepted => Ok(()),
             Verdict::Dropped(reason) => Err(reason),
-            Verdict::Fatal(fatal) => {
-                let previous = std::mem::replace(&mut self.state, State::Error);
-                self.draining = false;
-                host.set_state(State::Error);
-                fatal.report(host);
-                self.publish_state(previous, host);
-                // The NAK goes last, so that a peer that has seen it finds this side failed.
-                let _ = self.responder.transmit(&self.attributes, host);
-                Err(fatal.reason())
-            }
+            Verdict::Fatal(fatal) => Err(self.fail_response(fatal, host)),
         }
+    }
+
+    #[cold]
+    fn fail_response(&mut self, fatal: Fatal, host: &mut impl Host) -> DropReason {
+        let previous = std::mem::replace(&mut self.state, State::Error);
+        self.draining = false;
+        host.set_state(State::Error);
+        fatal.report(host);
+        self.publish_state(previous, host);
+        // The NAK goes last, so that a peer that has seen it finds this side failed.
+        let _ = self.responder.transmit(&self.attributes, host);
+        fatal.reason()
     }
 
     fn publish_state(&mut self, previous: State, host: &mut impl Host) {

@@ -4,25 +4,15 @@
 
 use std::time::Instant;
 
-use wire::{Header, Nak, Opcode, Operation, Position, Psn, Service, Syndrome};
+use wire::{Extra, Header, Nak, Operation, Psn, Service, Syndrome};
 
+use super::packetize::{Cursor, Shape, packets, rest_of_read_part, send};
 use super::retry::{Action, Retry};
-use super::{Attributes, Host, Refusal, Request, Signal, Sink, Source, Status, Work, srq_owner};
+use super::{Attributes, Host, Refusal, Request, Signal, Sink, Status, Work, srq_owner};
 use crate::DropReason;
 
 /// A long message asks for an ACK this often, to keep the window moving.
 const ACK_INTERVAL: u32 = 16;
-/// A Q_Key with this bit stands for the QP's own.
-const OWN_QKEY: u32 = 1 << 31;
-
-/// One packet of the send queue.
-#[derive(Clone, Copy, Default)]
-struct Cursor {
-    place: u32,
-    /// Counted from the start of its request.
-    packet: u32,
-    psn: Psn,
-}
 
 #[derive(Default)]
 pub(super) struct Requester {
@@ -67,8 +57,13 @@ impl Requester {
         !self.retry.is_stopped()
     }
 
+    #[inline(always)]
+    pub fn has_unsent(&self, host: &mut impl Host) -> bool {
+        host.request(self.next.place).is_some()
+    }
+
     /// Sends until the queue, the window or the link says stop.
-    #[inline]
+    #[inline(always)]
     pub fn transmit(
         &mut self,
         may_begin: bool,
@@ -77,77 +72,115 @@ impl Requester {
     ) -> Result<(), Status> {
         while !self.retry.is_paused()
             && let Some(request) = host.request(self.next.place)
+            && (may_begin || self.next.packet > 0 || self.next.psn != self.sent_end)
         {
-            let Cursor { place, packet, psn } = self.next;
-            if packet == 0 && psn == self.sent_end && !may_begin {
-                break;
-            }
-            let operation = match request.work {
-                Work::Remote(operation) => operation,
-                // Run only at the head, so that going back never repeats it.
-                Work::Local if place > 0 => break,
-                Work::Local => match host.run_local_request() {
-                    Status::Success => {
-                        host.retire_request(Status::Success);
-                        continue;
-                    }
-                    status => return Err(status),
-                },
+            let is_usual = attributes.service == Service::Rc
+                && request.extra == Extra::None
+                && request.remote.length <= attributes.packet_size();
+            // The usual requests get copies of the code in which most questions are settled.
+            let goes_on = match request.work {
+                Work::Remote(Operation::Send) if is_usual => {
+                    self.send_next(Shape::usual(Operation::Send), &request, attributes, host)
+                }
+                Work::Remote(Operation::Write) if is_usual => {
+                    self.send_next(Shape::usual(Operation::Write), &request, attributes, host)
+                }
+                _ => self.run_next(attributes, host),
             };
-            let awaits_data = awaits_data(operation);
-            if self.must_wait(&request, awaits_data, attributes) {
+            if !goes_on? {
                 break;
-            }
-            let reliable = attributes.service.is_reliable();
-            let room = host.credit().saturating_sub(psn.since(self.oldest.psn));
-            if room == 0 {
-                break;
-            }
-            let total = packets(&request, attributes);
-            if attributes.service == Service::Ud && total > 1 {
-                return Err(Status::LocalLength);
-            }
-            let hurry = room == 1 || psn.get() % ACK_INTERVAL == 0;
-            let count = match send(self.next, operation, &request, hurry, attributes, host) {
-                Ok(count) => count,
-                Err(Refusal::Fault) if place == 0 => return Err(Status::LocalProtection),
-                // A later request's fault comes again once those before it have completed.
-                Err(Refusal::Fault | Refusal::Full) => break,
-            };
-            let done = packet + count == total;
-            self.next = match done {
-                true => Cursor { place: place + 1, packet: 0, psn: psn + count },
-                false => Cursor { place, packet: packet + count, psn: psn + count },
-            };
-            if self.sent_end.precedes(self.next.psn) {
-                self.sent_end = self.next.psn;
-            }
-            if reliable {
-                self.reads += u8::from(awaits_data);
-                self.srq_number = request.srq_number;
-                self.retry.sent();
-            } else {
-                self.settle(1, done, host);
             }
         }
         Ok(())
     }
 
-    #[inline]
-    fn must_wait(&self, request: &Request, awaits_data: bool, attributes: &Attributes) -> bool {
-        if awaits_data && self.reads >= attributes.max_reads.max(1) {
-            return true;
+    /// Takes one step with any request, and says whether another may follow.
+    #[inline(never)]
+    fn run_next(&mut self, attributes: &Attributes, host: &mut impl Host) -> Result<bool, Status> {
+        let Some(request) = host.request(self.next.place) else { return Ok(false) };
+        match request.work {
+            Work::Remote(operation) => self.send_next(
+                Shape::of(operation, &request, attributes),
+                &request,
+                attributes,
+                host,
+            ),
+            // Run only at the head, so that going back never repeats it.
+            Work::Local if self.next.place > 0 => Ok(false),
+            Work::Local => match host.run_local_request() {
+                Status::Success => {
+                    host.retire_request(Status::Success);
+                    Ok(true)
+                }
+                status => Err(status),
+            },
         }
-        if self.next.place == 0 || self.next.packet > 0 {
-            return false;
-        }
-        // Each XRC SRQ answers for itself, and an ACK must not overtake another's data.
-        let changes_srq = request.srq_number != self.srq_number;
-        (request.fence || changes_srq) && self.reads > 0
-            || srq_owner(request.srq_number) != srq_owner(self.srq_number)
     }
 
-    #[inline]
+    /// Sends the next packet, unless it must wait, and says whether it did.
+    #[inline(always)]
+    fn send_next(
+        &mut self,
+        shape: Shape,
+        request: &Request,
+        attributes: &Attributes,
+        host: &mut impl Host,
+    ) -> Result<bool, Status> {
+        let cursor =
+            Cursor { packet: if shape.packets == 1 { 0 } else { self.next.packet }, ..self.next };
+        let Cursor { place, packet, psn } = cursor;
+        if self.must_wait(shape, request, attributes) {
+            return Ok(false);
+        }
+        let room = host.credit().saturating_sub(psn.since(self.oldest.psn));
+        if room == 0 {
+            return Ok(false);
+        }
+        if shape.service == Service::Ud && shape.packets > 1 {
+            return Err(Status::LocalLength);
+        }
+        let hurry = room == 1 || psn.get() % ACK_INTERVAL == 0;
+        let count = match send(cursor, shape, request, hurry, attributes, host) {
+            Ok(count) => count,
+            Err(Refusal::Fault) if place == 0 => return Err(Status::LocalProtection),
+            // A later request's fault comes again once those before it have completed.
+            Err(Refusal::Fault | Refusal::Full) => return Ok(false),
+        };
+        let done = packet + count == shape.packets;
+        self.next = match done {
+            true => Cursor { place: place + 1, packet: 0, psn: psn + count },
+            false => Cursor { place, packet: packet + count, psn: psn + count },
+        };
+        if self.sent_end.precedes(self.next.psn) {
+            self.sent_end = self.next.psn;
+        }
+        if shape.service.is_reliable() {
+            self.reads += u8::from(shape.awaits_data());
+            self.retry.sent();
+        } else {
+            self.settle_packet(done, host);
+        }
+        if shape.service == Service::Xrc {
+            self.srq_number = request.srq_number;
+        }
+        Ok(true)
+    }
+
+    #[inline(always)]
+    fn must_wait(&self, shape: Shape, request: &Request, attributes: &Attributes) -> bool {
+        if shape.awaits_data() && self.reads >= attributes.max_reads.max(1) {
+            return true;
+        }
+        // Each XRC SRQ answers for itself, and an ACK must not overtake another's data.
+        let changes_srq = shape.service == Service::Xrc && request.srq_number != self.srq_number;
+        let changes_owner =
+            changes_srq && srq_owner(request.srq_number) != srq_owner(self.srq_number);
+        ((request.fence || changes_srq) && self.reads > 0 || changes_owner)
+            && self.next.place > 0
+            && self.next.packet == 0
+    }
+
+    #[inline(always)]
     pub fn handle_response(
         &mut self,
         header: &Header,
@@ -157,7 +190,7 @@ impl Requester {
     ) -> Outcome {
         let psn = header.psn;
         if psn.since(self.oldest.psn) >= self.sent_end.since(self.oldest.psn) {
-            return Ok(self.handle_stray(header, attributes, host));
+            return Ok(self.handle_stray(*header, attributes, host));
         }
         let operation = header.opcode.operation();
         let is_ack = operation == Operation::Ack && header.syndrome == Syndrome::Ack;
@@ -185,9 +218,10 @@ impl Requester {
     }
 
     /// A response to nothing that is in flight.
+    #[inline(never)]
     fn handle_stray(
         &mut self,
-        header: &Header,
+        header: Header,
         attributes: &Attributes,
         host: &mut impl Host,
     ) -> Result<(), DropReason> {
@@ -208,18 +242,26 @@ impl Requester {
     }
 
     /// Completes what lies before `end`. Stops and says `false` at a request that needs data.
-    #[inline]
+    #[inline(never)]
     fn acknowledge(&mut self, end: Psn, attributes: &Attributes, host: &mut impl Host) -> bool {
-        while self.oldest.psn != end {
-            let Some(request) = host.request(0) else { return false };
-            if !matches!(request.work, Work::Remote(Operation::Send | Operation::Write)) {
-                return false;
+        let total = end.since(self.oldest.psn);
+        let (mut left, mut retired) = (total, 0);
+        while left > 0
+            && let Some(request) = host.request(0)
+            && matches!(request.work, Work::Remote(Operation::Send | Operation::Write))
+        {
+            let rest = attributes.packets(request.remote.length).saturating_sub(self.oldest.packet);
+            if rest > left {
+                self.oldest.packet += std::mem::take(&mut left);
+                break;
             }
-            let left = packets(&request, attributes).saturating_sub(self.oldest.packet);
-            let count = left.min(end.since(self.oldest.psn));
-            self.settle(count, count == left, host);
+            host.retire_request(Status::Success);
+            (left, retired, self.oldest.packet) = (left - rest, retired + 1, 0);
         }
-        true
+        if left < total {
+            self.settle(total - left, retired, host);
+        }
+        left == 0
     }
 
     /// Takes a READ response or an atomic's result, whose PSN is the oldest.
@@ -249,21 +291,26 @@ impl Requester {
         if rest_of_read_part(self.oldest.packet, total, attributes) == 1 {
             self.reads = self.reads.saturating_sub(1);
         }
-        self.settle(1, self.oldest.packet + 1 == total, host);
+        self.settle_packet(self.oldest.packet + 1 == total, host);
         Ok(Ok(()))
     }
 
-    /// `count` more packets of the oldest request need no more thought.
+    /// The oldest packet needs no more thought.
     #[inline]
-    fn settle(&mut self, count: u32, completes: bool, host: &mut impl Host) {
-        let overtakes_next = self.next.psn.since(self.oldest.psn) <= count;
-        self.oldest.psn += count;
-        self.oldest.packet += count;
+    fn settle_packet(&mut self, completes: bool, host: &mut impl Host) {
+        self.oldest.packet = if completes { 0 } else { self.oldest.packet + 1 };
         if completes {
-            self.oldest.packet = 0;
-            self.next.place = self.next.place.saturating_sub(1);
             host.retire_request(Status::Success);
         }
+        self.settle(1, completes.into(), host);
+    }
+
+    /// Moves on past `count` packets, which completed `retired` requests.
+    #[inline(always)]
+    fn settle(&mut self, count: u32, retired: u32, host: &mut impl Host) {
+        let overtakes_next = self.next.psn.since(self.oldest.psn) <= count;
+        self.oldest.psn += count;
+        self.next.place = self.next.place.saturating_sub(retired);
         if overtakes_next {
             self.go_back();
         }
@@ -326,77 +373,9 @@ impl Requester {
                 && let Work::Remote(operation) = request.work
             {
                 // The timeout stands behind a probe that cannot be sent.
-                let _ = send(cursor, operation, &request, true, attributes, host);
+                let shape = Shape::of(operation, &request, attributes);
+                let _ = send(cursor, shape, &request, true, attributes, host);
             }
         }
     }
-}
-
-#[inline]
-fn awaits_data(operation: Operation) -> bool {
-    !matches!(operation, Operation::Send | Operation::Write)
-}
-
-#[inline]
-fn packets(request: &Request, attributes: &Attributes) -> u32 {
-    match request.work {
-        Work::Remote(Operation::Send | Operation::Write | Operation::Read) => {
-            attributes.packets(request.remote.length)
-        }
-        _ => 1,
-    }
-}
-
-/// The packets from `packet` to the end of its part of a READ.
-#[inline]
-fn rest_of_read_part(packet: u32, total: u32, attributes: &Attributes) -> u32 {
-    let part = 1 << attributes.read_part_shift;
-    (part - packet % part).min(total.saturating_sub(packet))
-}
-
-/// Sends the packet at `cursor`, and returns how many PSNs it takes.
-#[inline(always)]
-fn send(
-    Cursor { place, packet, psn }: Cursor,
-    operation: Operation,
-    request: &Request,
-    hurry: bool,
-    attributes: &Attributes,
-    host: &mut impl Host,
-) -> Result<u32, Refusal> {
-    let offset = packet << attributes.packet_shift;
-    let left = request.remote.length.saturating_sub(offset);
-    let mut remote = request.remote;
-    let (count, length, last) = match operation {
-        Operation::Send | Operation::Write => {
-            (1, left.min(attributes.packet_size()), left <= attributes.packet_size())
-        }
-        Operation::Read => {
-            let count = rest_of_read_part(packet, packets(request, attributes), attributes);
-            remote.address = remote.address.wrapping_add(offset.into());
-            remote.length = (u64::from(count) << attributes.packet_shift).min(left.into()) as u32;
-            (count, 0, true)
-        }
-        Operation::AtomicWrite => (1, 8, true),
-        _ => (1, 0, true),
-    };
-    let service = attributes.service;
-    let opcode = Opcode::new(service, operation, Position::new(packet == 0, last), request.extra);
-    let mut header = Header {
-        solicited: last && request.solicited,
-        ack_request: service.is_reliable() && (last || hurry),
-        srq_number: request.srq_number,
-        remote,
-        operand: request.operand,
-        compare: request.compare,
-        extra: request.extra_value,
-        ..attributes.header(opcode, psn)
-    };
-    if service == Service::Ud {
-        header.destination_qpn = request.destination_qpn;
-        header.source_qpn = attributes.qpn;
-        header.qkey = if request.qkey & OWN_QKEY == 0 { request.qkey } else { attributes.qkey };
-    }
-    host.send(&header, Source::Request { place, offset, length })?;
-    Ok(count)
 }

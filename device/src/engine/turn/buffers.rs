@@ -59,6 +59,21 @@ impl Buffers {
     #[inline(always)]
     pub fn resolve(&mut self, who: Accessor, range: Remote, need: Access) -> Result<Span, Fault> {
         let Remote { address, key, length } = range;
+        let keys = &self.platform.keys;
+        match self.cache.resolve_cached(keys, key, who, address, length.into(), need) {
+            Some(span) => Ok(span),
+            None => self.resolve_afresh(who, range, need),
+        }
+    }
+
+    #[cold]
+    fn resolve_afresh(
+        &mut self,
+        who: Accessor,
+        range: Remote,
+        need: Access,
+    ) -> Result<Span, Fault> {
+        let Remote { address, key, length } = range;
         let span = self.cache.resolve(&self.platform.keys, key, who, address, length.into(), need);
         self.blame(span)
     }
@@ -69,31 +84,55 @@ impl Buffers {
         &mut self,
         who: Accessor,
         sges: &[Sge],
+        offset: u32,
+        packet: Span,
+    ) -> Result<(), Fault> {
+        match sges.first() {
+            _ if packet.is_empty() => Ok(()),
+            Some(first) if offset as usize + packet.len() <= first.length as usize => {
+                self.transfer_part::<INTO_LIST>(who, first, offset, packet)
+            }
+            _ => self.transfer_parts::<INTO_LIST>(who, sges, offset, packet),
+        }
+    }
+
+    #[inline(never)]
+    fn transfer_parts<const INTO_LIST: bool>(
+        &mut self,
+        who: Accessor,
+        sges: &[Sge],
         mut offset: u32,
         packet: Span,
     ) -> Result<(), Fault> {
-        let need = if INTO_LIST { Access::LOCAL_WRITE } else { Access::empty() };
         let mut done = 0;
         for sge in sges {
-            if done == packet.len() {
-                break;
-            }
             if offset >= sge.length {
                 offset -= sge.length;
                 continue;
             }
-            let length = (sge.length - offset).min((packet.len() - done) as u32);
-            let address = sge.addr.wrapping_add(std::mem::take(&mut offset).into());
-            let buffer = self.resolve(who, Remote { address, key: sge.lkey, length }, need)?;
-            let part = packet.slice(done, length as usize);
-            self.blame(if INTO_LIST {
-                memory::copy(buffer, part)
-            } else {
-                memory::copy(part, buffer)
-            })?;
-            done += length as usize;
+            let length = ((sge.length - offset) as usize).min(packet.len() - done);
+            let part = packet.slice(done, length);
+            self.transfer_part::<INTO_LIST>(who, sge, std::mem::take(&mut offset), part)?;
+            done += length;
+            if done == packet.len() {
+                return Ok(());
+            }
         }
-        self.blame(if done == packet.len() { Ok(()) } else { Err(Cause::Misfit) })
+        self.blame(Err(Cause::Misfit))
+    }
+
+    #[inline(always)]
+    fn transfer_part<const INTO_LIST: bool>(
+        &mut self,
+        who: Accessor,
+        sge: &Sge,
+        offset: u32,
+        part: Span,
+    ) -> Result<(), Fault> {
+        let need = if INTO_LIST { Access::LOCAL_WRITE } else { Access::empty() };
+        let (address, length) = (sge.addr.wrapping_add(offset.into()), part.len() as u32);
+        let buffer = self.resolve(who, Remote { address, key: sge.lkey, length }, need)?;
+        self.blame(if INTO_LIST { memory::copy(buffer, part) } else { memory::copy(part, buffer) })
     }
 
     #[inline(always)]

@@ -70,9 +70,7 @@ impl<'a> Turn<'a> {
 impl Host for Turn<'_> {
     #[inline(always)]
     fn request(&mut self, place: u32) -> Option<Request> {
-        let request = self.qp.made_of.sends.as_mut()?.request(place)?;
-        let is_xrc = self.qp.made_of.service == wire::Service::Xrc;
-        Some(Request { srq_number: if is_xrc { request.srq_number } else { 0 }, ..request })
+        self.qp.made_of.sends.as_mut()?.request(place)
     }
 
     #[cold]
@@ -162,6 +160,7 @@ impl Host for Turn<'_> {
     #[inline(always)]
     fn advance(&mut self, expected: Psn, messages: u32) {
         if self.qp.id.xrc_qpn != 0 {
+            std::hint::cold_path();
             self.xrc_record().inspect(|record| record.set_position(expected, messages));
         }
     }

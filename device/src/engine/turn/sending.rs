@@ -19,7 +19,7 @@ impl Turn<'_> {
     #[inline(always)]
     pub(super) fn send_packet(&mut self, header: &Header, source: Source) -> Result<(), Refusal> {
         if let Source::Request { place, .. } = source
-            && !matches!(self.qp.made_of.service, Service::Rc | Service::Uc)
+            && !matches!(header.opcode.service(), Service::Rc | Service::Uc)
         {
             self.readdress(header, place).map_err(|Fault| Refusal::Fault)?;
         }
@@ -31,15 +31,20 @@ impl Turn<'_> {
             Source::Request { length, .. } => length,
             Source::Remote(remote) => remote.length,
         };
-        let outcome =
-            egress.send(&self.qp.destination, header, length as usize, |packet| match source {
+        let outcome = egress.send(
+            &self.qp.destination,
+            header,
+            length as usize,
+            #[inline(always)]
+            move |packet| match source {
                 Source::Nothing | Source::Request { length: 0, .. } => Ok(()),
                 Source::Request { place, offset, .. } => {
                     let wqe = sends.as_ref().and_then(|sends| sends.ring.get(place));
                     memory.gather(who, wqe.ok_or(Fault)?.payload(), offset, packet)
                 }
                 Source::Remote(remote) => memory.read(who, remote, packet),
-            });
+            },
+        );
         match outcome {
             Ok(()) if matches!(source, Source::Request { .. }) => {
                 self.qp.mark = egress.near.latest_mark
@@ -76,6 +81,7 @@ impl Turn<'_> {
         Ok(())
     }
 
+    #[cold]
     fn wait_for(&mut self, link: LinkId) {
         if self.qp.waits_for.replace(link) != Some(link) {
             self.common.egress.wait(link, self.qp.id);
@@ -96,6 +102,7 @@ impl Turn<'_> {
     }
 
     /// Brings the window up to date with what the QP now has in flight.
+    #[inline(never)]
     pub fn settle_charge(&mut self, packets: u32) {
         let egress = &mut self.common.egress;
         let (Some((index, charged)), Some(far)) = (&mut self.qp.charge, &mut egress.far) else {

@@ -166,7 +166,7 @@ impl Far {
 
     /// As the last segment of another packet's batch, an ACK is free. Returns how many packets the
     /// kernel refused.
-    #[inline]
+    #[inline(never)]
     pub fn flush(&mut self, expects_reply: bool) -> u64 {
         if std::mem::take(&mut self.has_sent) || !expects_reply {
             self.release_acks();

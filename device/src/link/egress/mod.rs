@@ -14,11 +14,12 @@ use far::Far;
 use near::Near;
 use tapped::Tapped;
 use transport::qp::{Fault, Refusal};
-use wire::{Header, Path};
+use wire::{Header, Path, Service};
 
 use crate::counters::{Counter, Counters, DropReason};
 use crate::memory::Span;
 use crate::platform::Platform;
+use crate::presence::MAX_LANES;
 
 /// Where a packet goes.
 #[derive(Clone, Copy)]
@@ -84,7 +85,7 @@ impl Egress {
 
     #[inline]
     pub fn counters(&self) -> &Counters {
-        &self.platform.wakeup.presence.lanes[usize::from(self.lane)]
+        &self.platform.wakeup.presence.lanes[usize::from(self.lane) % MAX_LANES]
     }
 
     /// Opens the way ahead of the first packet, so that a lack of resources can be reported.
@@ -104,13 +105,15 @@ impl Egress {
         length: usize,
         fill: impl FnOnce(Span) -> Result<(), Fault>,
     ) -> Result<(), Refusal> {
-        if header.destination_qpn == wire::MULTICAST_QPN || self.tapped.is_some() {
-            self.send_copy(to, header, length, fill)?;
+        let is_datagram = header.opcode.service() == Service::Ud;
+        if is_datagram && header.destination_qpn == wire::MULTICAST_QPN || self.tapped.is_some() {
+            self.send_copy(to, *header, length, fill)?;
         } else {
             self.emit(to, header, length, fill)?;
         }
-        self.counters().add(Counter::PacketsSent, 1);
-        self.counters().add(Counter::BytesSent, wire::packet_len(header.opcode, length) as u64);
+        let counters = self.counters();
+        counters.add(Counter::PacketsSent, 1);
+        counters.add(Counter::BytesSent, wire::packet_len(header.opcode, length) as u64);
         Ok(())
     }
 
@@ -123,28 +126,28 @@ impl Egress {
         fill: impl FnOnce(Span) -> Result<(), Fault>,
     ) -> Result<(), Refusal> {
         let dropped = match &mut self.far {
-            Some(far) if !to.is_near => far.send(to, header, length, fill)?,
+            Some(far) if !to.is_near => far.send(to, &{ *header }, length, fill)?,
             _ => self.near.send(to, header, length, fill, &mut self.full_link)?,
         };
         if let Some(reason) = dropped {
-            self.count_drop(to, header, reason);
+            self.count_drop(to, header.destination_qpn, reason);
         }
         Ok(())
     }
 
     #[cold]
-    fn count_drop(&self, to: &Destination, header: &Header, reason: DropReason) {
+    fn count_drop(&self, to: &Destination, qpn: u32, reason: DropReason) {
         self.counters().count_drop(reason);
         tracing::debug!(
             "QP {:#x} dropped a packet for QP {:#x} at {}: {reason}",
             to.source_qpn,
-            header.destination_qpn,
+            qpn,
             to.path.destination.to_canonical()
         );
     }
 
     /// Ends a turn of the lane. With `expects_reply`, ACKs wait to travel with the reply.
-    #[inline]
+    #[inline(always)]
     pub fn flush(&mut self, expects_reply: bool) {
         self.near.flush(expects_reply);
         if let Some(far) = &mut self.far {

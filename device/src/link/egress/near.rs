@@ -62,16 +62,21 @@ impl Near {
     }
 
     /// The ring to a block's owner, if it has one.
-    #[inline]
+    #[inline(always)]
     pub fn ring_to(&mut self, block: u16) -> Option<u16> {
         match self.by_block[usize::from(block) % BLOCKS] {
             ABSENT => None,
-            UNKNOWN => self.connect(block).unwrap_or_else(|error| {
-                tracing::warn!("cannot open shared memory to a peer: {error}");
-                self.note_absence(block)
-            }),
+            UNKNOWN => self.try_connect(block),
             ring => Some(ring),
         }
+    }
+
+    #[cold]
+    fn try_connect(&mut self, block: u16) -> Option<u16> {
+        self.connect(block).unwrap_or_else(|error| {
+            tracing::warn!("cannot open shared memory to a peer: {error}");
+            self.note_absence(block)
+        })
     }
 
     #[cold]
@@ -169,7 +174,7 @@ impl Near {
             // A sleeping reader can start while the rest is copied.
             ring.peer.kick_if_armed();
         }
-        self.touch(index);
+        touch(ring, index, &mut self.touched);
         Ok(None)
     }
 
@@ -182,23 +187,18 @@ impl Near {
 
     pub fn send_damaged(&mut self, block: u16, damage: Damage) {
         if let Some(index) = self.ring_to(block) {
-            self.rings[usize::from(index)].send_damaged(damage);
-            self.touch(index);
+            let ring = &mut self.rings[usize::from(index)];
+            ring.send_damaged(damage);
+            touch(ring, index, &mut self.touched);
         }
     }
 
-    #[inline]
-    fn touch(&mut self, ring: u16) {
-        if self.touched.last() != Some(&ring) && !self.touched.contains(&ring) {
-            self.touched.push(ring);
-        }
-    }
-
-    #[inline]
+    #[inline(always)]
     pub fn flush(&mut self, expects_reply: bool) {
         self.sent_bytes = 0;
         while let Some(index) = self.touched.pop() {
             if let Some(ring) = self.rings.get_mut(usize::from(index)) {
+                ring.is_touched = false;
                 if !expects_reply {
                     ring.hasten_ack();
                 }
@@ -226,5 +226,12 @@ impl Near {
         } else {
             Silence::Unexplained
         }
+    }
+}
+
+#[inline(always)]
+fn touch(ring: &mut Outbound, index: u16, touched: &mut Vec<u16>) {
+    if !std::mem::replace(&mut ring.is_touched, true) {
+        touched.push(index);
     }
 }

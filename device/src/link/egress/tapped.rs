@@ -40,6 +40,7 @@ impl Egress {
         self.tapped.is_some()
     }
 
+    #[inline]
     pub fn injects_faults(&self) -> bool {
         self.tapped.as_ref().is_some_and(|tapped| tapped.injector.is_some())
     }
@@ -49,10 +50,11 @@ impl Egress {
     pub(super) fn send_copy(
         &mut self,
         to: &Destination,
-        header: &Header,
+        header: Header,
         length: usize,
         fill: impl FnOnce(Span) -> Result<(), Fault>,
     ) -> Result<(), Refusal> {
+        let header = &header;
         let mut buffer = std::mem::take(&mut self.scratch);
         buffer.resize(buffer.len().max(length), 0);
         let payload = &mut buffer[..length];
@@ -119,7 +121,7 @@ impl Egress {
                     if far.is_none() {
                         self.near.send_damaged(to.block, Damage::Lost);
                     }
-                    self.count_drop(&to, &header, DropReason::Injected);
+                    self.count_drop(&to, header.destination_qpn, DropReason::Injected);
                 }
             }
         }
@@ -128,7 +130,7 @@ impl Egress {
     fn emit_bytes(&mut self, to: &Destination, header: &Header, payload: &[u8]) {
         let fill = |room: Span| room.write(payload).map_err(|_| Fault);
         if self.emit(to, header, payload.len(), fill).is_err() {
-            self.count_drop(to, header, DropReason::LinkFull);
+            self.count_drop(to, header.destination_qpn, DropReason::LinkFull);
         }
     }
 }

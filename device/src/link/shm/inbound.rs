@@ -5,6 +5,8 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use wire::Opcode;
+
 use super::Peer;
 use super::memory::Memory;
 use super::ring::{Ack, Content, Place, Reader};
@@ -27,15 +29,20 @@ impl Inbound {
         self.reader.has_record(&self.memory.ring)
     }
 
+    #[inline]
+    pub fn next_opcode(&self) -> u8 {
+        self.reader.next_opcode(&self.memory.ring)
+    }
+
     /// The next record's ACK, and what else it holds. Only after [`Self::has_record`].
     #[inline(always)]
-    pub fn read(&mut self) -> (Option<Ack>, Content) {
+    pub fn read(&mut self, known: Option<Opcode>) -> (Option<Ack>, Content) {
         let ring = &self.memory.ring;
-        (self.reader.take_carried_ack(ring), self.reader.read(ring))
+        (self.reader.take_carried_ack(ring), self.reader.read(ring, known))
     }
 
     /// Good until [`Self::release`].
-    #[inline]
+    #[inline(always)]
     pub fn payload(&self, place: Place) -> Span {
         self.memory.span(place)
     }

@@ -25,7 +25,7 @@ unsafe impl Sync for Memory {}
 
 impl Memory {
     /// Good while the ring stays mapped, which the lane's lock ensures.
-    #[inline]
+    #[inline(always)]
     pub fn span(&self, place: Place) -> Span {
         let (area, area_len, offset, length) = match place {
             Place::Slot { slot, word, length } => (

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use transport::qp::{Fault, Refusal};
-use wire::{Header, Operation, Path, Service, Syndrome};
+use wire::{Header, Operation, Path, Syndrome};
 
 use super::memory::Memory;
 use super::ring::{Damage, Writer};
@@ -28,6 +28,8 @@ pub struct Outbound {
     writer: Writer,
     pub peer: Arc<Peer>,
     pub lane: u8,
+    /// Written in this turn of the lane.
+    pub is_touched: bool,
     /// The mark after the latest one-sided request.
     urgent_until: u32,
     wants_room: bool,
@@ -54,6 +56,7 @@ impl Outbound {
             writer: Writer::default(),
             peer,
             lane,
+            is_touched: false,
             urgent_until: 0,
             wants_room: false,
             stall: None,
@@ -79,9 +82,15 @@ impl Outbound {
             let sent = self.writer.acknowledge(&memory.ring, header.destination_qpn, header.psn);
             return if sent { Ok(()) } else { Err(Refusal::Full) };
         }
-        let path = (header.opcode.service() == Service::Ud).then_some(path);
-        let fill = |place| fill(memory.span(place));
-        let written = self.writer.write(&memory.ring, header, source_qpn, path, length, fill);
+        let written = self.writer.write(
+            &memory.ring,
+            header,
+            source_qpn,
+            path,
+            length,
+            #[inline(always)]
+            |place| fill(memory.span(place)),
+        );
         written.ok_or(Refusal::Full)?.map_err(|Fault| Refusal::Fault)?;
         if operation != Operation::Send && !header.opcode.is_response() {
             self.urgent_until = self.writer.mark();

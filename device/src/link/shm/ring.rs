@@ -4,7 +4,7 @@
 //! line. A larger payload lies in the bulk area.
 
 use crossbeam_utils::CachePadded;
-use wire::{Header, Path, Psn};
+use wire::{Header, Opcode, Path, Psn, Service};
 
 use super::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::atomic::{AtomicU32, AtomicU64};
@@ -13,7 +13,7 @@ use super::{BULK_BYTES, SLOTS};
 pub const SLOT_WORDS: usize = 32;
 const CACHE_LINE: u32 = 64;
 
-// The words of a slot. The packet's headers follow, then a path and a bulk position if flagged.
+// The words of a slot. The packet's headers follow, then a datagram's path, and a bulk position.
 const SEQUENCE: usize = 0;
 const DESCRIPTION: usize = 1;
 const SOURCE_QPN: usize = 2;
@@ -23,7 +23,6 @@ const HEADERS: usize = 5;
 // The description word.
 const LENGTH: u32 = 0xff_ffff;
 const HAS_PACKET: u32 = 1 << 24;
-const HAS_PATH: u32 = 1 << 25;
 const IN_BULK: u32 = 1 << 26;
 const LOST: u32 = 1 << 27;
 const CORRUPT: u32 = 1 << 28;
@@ -120,6 +119,7 @@ impl Writer {
     }
 
     /// Looks at the reader's position, and returns it as a mark.
+    #[inline(never)]
     pub fn refresh(&mut self, ring: &Ring) -> u32 {
         let word = ring.consumed.load(Acquire);
         let seen = Position { slots: word as u32, bytes: (word >> 32) as u32 };
@@ -154,10 +154,11 @@ impl Writer {
         ring: &Ring,
         header: &Header,
         source_qpn: u32,
-        path: Option<&Path>,
+        path: &Path,
         length: usize,
         fill: impl FnOnce(Place) -> Result<(), E>,
     ) -> Option<Result<(), E>> {
+        let path = (header.opcode.service() == Service::Ud).then_some(path);
         let path_words = if path.is_some() { PATH_WORDS } else { 0 };
         let fixed_words = HEADERS + header.opcode.header_len() / 4 + path_words;
         let in_bulk = length > 4 * (SLOT_WORDS - fixed_words);
@@ -184,7 +185,6 @@ impl Writer {
         let mut description = length as u32 | HAS_PACKET;
         if let Some(path) = path {
             encode_path(path).into_iter().for_each(&mut put);
-            description |= HAS_PATH;
         }
         if in_bulk {
             put(end);
@@ -211,7 +211,7 @@ impl Writer {
     }
 
     /// Publishes an ACK without a record, unless another QP's is in the way and the ring is full.
-    #[inline]
+    #[inline(always)]
     pub fn acknowledge(&mut self, ring: &Ring, qpn: u32, psn: Psn) -> bool {
         if self.ack_waits && self.ack.qpn() != qpn && !self.write_bare(ring, None) {
             return false;
@@ -229,7 +229,7 @@ impl Writer {
         start.wrapping_add(if size > before_wrap { before_wrap + size } else { size })
     }
 
-    #[inline]
+    #[inline(always)]
     fn reserve(&mut self, ring: &Ring, bulk_end: u32) -> bool {
         let fits = |writer: &Self| {
             writer.produced.slots.wrapping_sub(writer.consumed.slots) < SLOTS as u32
@@ -241,7 +241,7 @@ impl Writer {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn publish(&mut self, words: &[AtomicU32; SLOT_WORDS], description: u32) {
         words[DESCRIPTION].store(description, Relaxed);
         words[ACK].store(self.ack.0 as u32, Relaxed);
@@ -267,7 +267,7 @@ impl Reader {
 
     /// The ACK that comes before the next record's packet, unless it was taken already.
     /// Only after [`Self::has_record`].
-    #[inline]
+    #[inline(always)]
     pub fn take_carried_ack(&mut self, ring: &Ring) -> Option<Ack> {
         let [low, high] = [ACK, ACK + 1].map(|word| self.slot(ring)[word].load(Relaxed));
         self.take_ack(Ack(u64::from(high) << 32 | u64::from(low)))
@@ -279,16 +279,22 @@ impl Reader {
         if self.has_record(ring) { None } else { self.take_ack(ack) }
     }
 
-    /// Reads the next record, which stays valid until [`Self::release`].
-    /// Only after [`Self::has_record`].
+    /// The opcode byte of the next record, if it holds a packet. Only after [`Self::has_record`].
+    #[inline]
+    pub fn next_opcode(&self, ring: &Ring) -> u8 {
+        (self.slot(ring)[HEADERS].load(Relaxed) >> 24) as u8
+    }
+
+    /// Reads the next record, which stays valid until [`Self::release`]. A caller that has `known`
+    /// the opcode gets code for that alone. Only after [`Self::has_record`].
     #[inline(always)]
-    pub fn read(&mut self, ring: &Ring) -> Content {
+    pub fn read(&mut self, ring: &Ring, known: Option<Opcode>) -> Content {
         let slot = self.consumed.slots as usize % SLOTS;
         let words = &ring.slots[slot].0;
         self.consumed.slots = self.consumed.slots.wrapping_add(1);
         let description = words[DESCRIPTION].load(Relaxed);
         if description & HAS_PACKET != 0 {
-            let packet = self.read_packet(words, slot, description);
+            let packet = self.read_packet(words, slot, description, known);
             return packet.map_or(Content::Damaged(Damage::Malformed), Content::Packet);
         }
         match description {
@@ -317,14 +323,17 @@ impl Reader {
         words: &[AtomicU32; SLOT_WORDS],
         slot: usize,
         description: u32,
+        known: Option<Opcode>,
     ) -> Option<Packet> {
         let mut word = HEADERS;
         let mut next = || {
+            let value = words[word % SLOT_WORDS].load(Relaxed);
+            let opcode = known.filter(|_| word == HEADERS).map(Opcode::to_byte);
             word += 1;
-            words[(word - 1) % SLOT_WORDS].load(Relaxed)
+            opcode.map_or(value, |opcode| u32::from(opcode) << 24 | value & 0xff_ffff)
         };
         let (header, _) = Header::parse_words(|| Some(next())).ok()?;
-        let path = (description & HAS_PATH != 0).then(|| decode_path(&mut next));
+        let path = (header.opcode.service() == Service::Ud).then(|| decode_path(&mut next));
         let length = (description & LENGTH) as usize;
         let payload = if description & IN_BULK != 0 {
             self.consumed.bytes = next();

@@ -29,7 +29,7 @@ pub(super) enum Message {
 
 impl Message {
     /// Places one packet. A refused packet leaves the message as it was.
-    #[inline]
+    #[inline(always)]
     pub fn take(
         &mut self,
         header: &Header,
@@ -60,7 +60,7 @@ impl Message {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn take_send(
     header: &Header,
     offset: u32,
@@ -79,7 +79,7 @@ fn take_send(
     Ok((Message::Send { offset: end }, end))
 }
 
-#[inline]
+#[inline(always)]
 fn take_write(
     header: &Header,
     target: Remote,
@@ -139,7 +139,7 @@ pub(super) fn answer(
     outcome.map_err(|_| Fatal::AccessViolation.into())
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn arrival(header: &Header, length: u32, source_qpn: u32) -> Arrival {
     Arrival {
         is_write: header.opcode.operation() == Operation::Write,

@@ -6,7 +6,7 @@ mod execute;
 mod owed;
 
 use execute::{Message, Refused};
-use owed::Owed;
+use owed::{Acknowledgement, Owed};
 use wire::{GRH_LEN, Header, Nak, Operation, Psn, Service, Syndrome};
 
 use super::{Attributes, Event, Host, Sink, Status};
@@ -102,7 +102,7 @@ impl Responder {
         self.owed.abandon_reads();
     }
 
-    #[inline]
+    #[inline(never)]
     pub fn transmit(&mut self, attributes: &Attributes, host: &mut impl Host) -> Verdict {
         match self.owed.transmit(self.messages, attributes, host) {
             Ok(()) => Verdict::Accepted,
@@ -110,7 +110,7 @@ impl Responder {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn handle_request(
         &mut self,
         header: &Header,
@@ -118,17 +118,17 @@ impl Responder {
         attributes: &Attributes,
         host: &mut impl Host,
     ) -> Verdict {
-        match attributes.service {
+        match header.opcode.service() {
             Service::Rc | Service::Xrc if header.psn == self.expected => {
                 self.handle_reliable(header, length, attributes, host)
             }
-            Service::Rc | Service::Xrc => self.handle_misplaced(header, attributes, host),
+            Service::Rc | Service::Xrc => self.handle_misplaced(*header, attributes, host),
             Service::Uc => self.handle_unreliable(header, length, attributes, host),
             Service::Ud => handle_datagram(header, length, attributes, host),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn handle_reliable(
         &mut self,
         header: &Header,
@@ -153,13 +153,15 @@ impl Responder {
         self.messages = self.messages.wrapping_add(header.opcode.is_last().into());
         self.gap = Gap::None;
         host.advance(self.expected, self.messages);
-        if header.ack_request
-            && matches!(header.opcode.operation(), Operation::Send | Operation::Write)
-        {
+        // The ACK goes first: a program may end as soon as it sees the completion.
+        let wants_ack = header.ack_request
+            && matches!(header.opcode.operation(), Operation::Send | Operation::Write);
+        let ack = Acknowledgement { psn, syndrome: Syndrome::Ack };
+        let service = header.opcode.service();
+        if wants_ack && (self.owes() || !ack.send(service, self.messages, attributes, host)) {
             self.owed.acknowledge(psn, Syndrome::Ack);
         }
-        // The ACK goes first: a program may end as soon as it sees the completion.
-        let verdict = self.transmit(attributes, host);
+        let verdict = if self.owes() { self.transmit(attributes, host) } else { Verdict::Accepted };
         if let Some(arrival) = arrival {
             host.complete_receive(Ok(arrival));
         }
@@ -205,13 +207,13 @@ impl Responder {
     #[cold]
     fn handle_misplaced(
         &mut self,
-        header: &Header,
+        header: Header,
         attributes: &Attributes,
         host: &mut impl Host,
     ) -> Verdict {
         let psn = header.psn;
         if psn.precedes(self.expected) {
-            self.owed.repeat(header, self.expected, attributes);
+            self.owed.repeat(&header, self.expected, attributes);
             return self.transmit_and_drop(DropReason::Duplicate, attributes, host);
         }
         // One NAK for each pass of the requester over the gap: a PSN that does not rise shows that

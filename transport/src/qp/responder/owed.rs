@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use wire::{Extra, Header, Nak, Opcode, Operation, Position, Psn, Remote, Syndrome};
+use wire::{Extra, Header, Nak, Opcode, Operation, Position, Psn, Remote, Service, Syndrome};
 
 use crate::qp::{Attributes, Fault, Host, MAX_READS, Refusal, Rights, Source};
 
@@ -26,10 +26,32 @@ struct Response {
     is_repeat: bool,
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Acknowledgement {
+    pub psn: Psn,
+    pub syndrome: Syndrome,
+}
+
+impl Acknowledgement {
+    /// Says whether the link took it.
+    #[inline(always)]
+    pub fn send(
+        self,
+        service: Service,
+        messages: u32,
+        attributes: &Attributes,
+        host: &mut impl Host,
+    ) -> bool {
+        let header = attributes.header(Opcode::only(service, Operation::Ack), self.psn);
+        let header = Header { syndrome: self.syndrome, message_number: messages, ..header };
+        host.send(&header, Source::Nothing).is_ok()
+    }
+}
+
 pub(super) struct Owed {
     responses: VecDeque<Response>,
     /// Follows the responses. A later one says all that an earlier one did.
-    acknowledgement: Option<(Psn, Syndrome)>,
+    acknowledgement: Option<Acknowledgement>,
     originals: VecDeque<(Psn, u64)>,
 }
 
@@ -49,7 +71,7 @@ impl Owed {
 
     #[inline]
     pub fn acknowledge(&mut self, psn: Psn, syndrome: Syndrome) {
-        self.acknowledgement = Some((psn, syndrome));
+        self.acknowledgement = Some(Acknowledgement { psn, syndrome });
     }
 
     pub fn abandon_reads(&mut self) {
@@ -96,7 +118,8 @@ impl Owed {
             Operation::Flush | Operation::AtomicWrite => Some(Answer::EMPTY),
             _ => {
                 if header.ack_request {
-                    self.acknowledgement.get_or_insert((expected - 1, Syndrome::Ack));
+                    let latest = Acknowledgement { psn: expected - 1, syndrome: Syndrome::Ack };
+                    self.acknowledgement.get_or_insert(latest);
                 }
                 None
             }
@@ -121,15 +144,9 @@ impl Owed {
         if !self.responses.is_empty() {
             self.transmit_responses(messages, attributes, host)?;
         }
-        if let Some((psn, syndrome)) = self.acknowledgement
-            && self.responses.is_empty()
-        {
-            let opcode = Opcode::only(attributes.service, Operation::Ack);
-            let header =
-                Header { syndrome, message_number: messages, ..attributes.header(opcode, psn) };
-            if host.send(&header, Source::Nothing).is_ok() {
-                self.acknowledgement = None;
-            }
+        if self.responses.is_empty() {
+            self.acknowledgement
+                .take_if(|ack| ack.send(attributes.service, messages, attributes, host));
         }
         Ok(())
     }
@@ -145,14 +162,14 @@ impl Owed {
                 Ok(false) => continue,
                 Ok(true) => {}
                 Err(Refusal::Full) => break,
-                // A stray copy of an old READ must not fail the QP for a key that has since gone.
-                Err(Refusal::Fault) if response.is_repeat => {
-                    self.acknowledgement = Some((response.psn, Syndrome::Nak(Nak::RemoteAccess)));
-                }
                 Err(Refusal::Fault) => {
-                    self.acknowledgement = Some((response.psn, Syndrome::Nak(Nak::RemoteAccess)));
-                    self.responses.clear();
-                    return Err(Fault);
+                    let Response { psn, is_repeat, .. } = *response;
+                    self.acknowledge(psn, Syndrome::Nak(Nak::RemoteAccess));
+                    // A stray copy of an old READ must not fail the QP for a key that has gone since.
+                    if !is_repeat {
+                        self.responses.clear();
+                        return Err(Fault);
+                    }
                 }
             }
             self.responses.pop_front();
