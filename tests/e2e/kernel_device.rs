@@ -1,6 +1,6 @@
 //! ferroce as the provider for the real `rdma_rxe` module, with the C provider's file gone.
 
-use ferroce_tests::{Guest, Kernel, Ready, Release, SuiteResult, pair, quote};
+use ferroce_tests::{Guest, Kernel, Ready, Release, SuiteResult, compile, pair, quote};
 
 use crate::provider_cases;
 use crate::stock_tools::PERFTEST;
@@ -9,6 +9,7 @@ use crate::stock_tools::PERFTEST;
 fn works_on_linux_6_1() {
     let guest = Guest::boot(Kernel::V6_1);
     stock_tools_run(&guest);
+    kernel_cases_pass(&guest);
     // This kernel raises no LAST_WQE_REACHED, and has no atomic write.
     provider_cases::all_pass(|program| {
         guest.on_rxe(program).env("CASE_EXCEPT", "last_wqe_reached")
@@ -20,11 +21,13 @@ fn works_on_linux_6_1() {
 fn works_on_linux_6_12() {
     let guest = Guest::boot(Kernel::V6_12);
     stock_tools_run(&guest);
+    kernel_cases_pass(&guest);
     provider_cases::all_pass(|program| guest.on_rxe(program));
 
     let newest = Release::install(65);
     guest.configure(&format!("rm {}/etc/libibverbs.d/*", newest.prefix()));
     provider_cases::all_pass(|program| guest.on_rxe(program).with_release(&newest));
+    guest.on_rxe(&compile("libibverbs/newer_verbs")).with_release(&newest).cases_pass();
 
     // A kernel with RDMA support answers netlink, which must not hide the built-in device.
     let listed = guest.ferroce("ibv_devinfo").succeeds();
@@ -32,6 +35,11 @@ fn works_on_linux_6_12() {
 
     // The C provider fails this one here.
     passes_what_the_c_provider_passes(&guest, "test_resize_cq");
+}
+
+fn kernel_cases_pass(guest: &Guest) {
+    guest.on_rxe(&compile("kernel/repairs")).as_root().cases_pass();
+    guest.on_rxe(&compile("features/resize_cq")).cases_pass();
 }
 
 fn stock_tools_run(guest: &Guest) {
