@@ -10,7 +10,7 @@ mod ring;
 use std::convert::Infallible;
 use std::sync::atomic::{self, Ordering::Relaxed};
 
-use ring::{Content, Place, Reader, Ring, SLOT_WORDS, Writer};
+use ring::{Place, Reader, Ring, SLOTS_BYTES, Writer};
 use wire::Header;
 
 const SLOTS: usize = 4;
@@ -50,10 +50,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             }
             _ if reader.has_record(&ring) => {
                 reader.take_carried_ack(&ring);
-                let packet = match reader.read(&ring, None) {
-                    Content::Packet(it) => Some((it.header, length_within_ring(it.payload))),
-                    _ => None,
-                };
+                let mut packet = None;
+                let _ = reader.read(&ring, None, |it| {
+                    packet = Some((*it.header, length_within_ring(it.payload)));
+                });
                 assert!(!is_honest || packet == unread.pop_front());
                 reader.release(&ring);
             }
@@ -63,12 +63,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 });
 
 fn length_within_ring(place: Place) -> usize {
-    let (length, fits) = match place {
-        Place::Slot { slot, word, length } => {
-            (length, slot < SLOTS && 4 * word + length <= 4 * SLOT_WORDS)
-        }
-        Place::Bulk { offset, length } => (length, offset + length <= BULK_BYTES),
-    };
-    assert!(fits);
-    length
+    assert!(place.offset + place.length <= SLOTS_BYTES + BULK_BYTES);
+    place.length
 }

@@ -161,7 +161,7 @@ pub enum Payload<'a> {
 
 impl<'a> Slot<'a, SendWqe> {
     /// An atomic write's 8 bytes are inline. Binds, invalidations and flushes have no SGEs.
-    #[inline]
+    #[inline(always)]
     pub fn payload(self) -> Payload<'a> {
         let Dma { length, num_sge, .. } = self.entry.dma;
         if self.entry.flags().contains(SendFlags::INLINE) {
@@ -183,7 +183,7 @@ pub struct RecvWqe {
 }
 
 impl<'a> Slot<'a, RecvWqe> {
-    #[inline]
+    #[inline(always)]
     pub fn sges(self) -> &'a [Sge] {
         &self.tail[..self.entry.dma.num_sge as usize]
     }

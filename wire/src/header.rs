@@ -103,11 +103,17 @@ impl Header {
     #[inline]
     pub fn parse(packet: &[u8]) -> Result<(Self, &[u8]), ParseError> {
         let mut rest = packet;
-        let (header, padding) = Self::parse_words(|| {
+        let mut next = || {
             let (word, tail) = rest.split_first_chunk()?;
             rest = tail;
             Some(u32::from_be_bytes(*word))
-        })?;
+        };
+        let first = next().ok_or(ParseError::Truncated)?;
+        let code = (first >> 24) as u8;
+        let opcode = Opcode::from_byte(code).ok_or(ParseError::Opcode(code))?;
+        let mut header = Self::new(opcode, 0, 0, Psn::default());
+        header.read_words(first, next)?;
+        let padding = (first >> 20 & 3) as usize;
         let length = rest.len().checked_sub(padding).filter(|_| rest.len().is_multiple_of(4));
         Ok((header, &rest[..length.ok_or(ParseError::Truncated)?]))
     }
@@ -153,54 +159,55 @@ impl Header {
         }
     }
 
-    /// Returns the headers and the count of padding bytes that they announce.
+    /// Fills in a new header, which has the opcode of the packet's `first` word.
     #[inline(always)]
-    pub fn parse_words(mut next: impl FnMut() -> Option<u32>) -> Result<(Self, usize), ParseError> {
+    pub fn read_words(
+        &mut self,
+        first: u32,
+        mut next: impl FnMut() -> Option<u32>,
+    ) -> Result<(), ParseError> {
         let mut word = || next().ok_or(ParseError::Truncated);
         let join = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
-        let (first, destination, sequence) = (word()?, word()?, word()?);
-        let [code, flags, ..] = first.to_be_bytes();
-        let opcode = Opcode::from_byte(code).ok_or(ParseError::Opcode(code))?;
+        let (flags, parts) = ((first >> 16) as u8, self.opcode.parts);
         if flags & 0x0f != 0 {
             return Err(ParseError::Version(flags & 0x0f));
         }
-        let parts = opcode.parts;
-        let mut header = Self::new(opcode, first as u16, destination & LOW_24, Psn::new(sequence));
-        header.solicited = flags & 0x80 != 0;
-        header.ack_request = sequence >> 31 != 0;
+        (self.solicited, self.pkey) = (flags & 0x80 != 0, first as u16);
+        self.destination_qpn = word()? & LOW_24;
+        let sequence = word()?;
+        (self.ack_request, self.psn) = (sequence >> 31 != 0, Psn::new(sequence));
         if parts.contains(Parts::XRCETH) {
-            header.srq_number = word()? & LOW_24;
+            self.srq_number = word()? & LOW_24;
         }
         if parts.contains(Parts::DETH) {
-            header.qkey = word()?;
-            header.source_qpn = word()? & LOW_24;
+            self.qkey = word()?;
+            self.source_qpn = word()? & LOW_24;
         }
         if parts.contains(Parts::FETH) {
-            header.extra = word()?;
+            self.extra = word()?;
         }
         if parts.intersects(Parts::RETH | Parts::ATOMIC_ETH) {
-            header.remote = Remote { address: join(word()?, word()?), key: word()?, length: 8 };
+            self.remote = Remote { address: join(word()?, word()?), key: word()?, length: 8 };
             if parts.contains(Parts::RETH) {
-                header.remote.length = word()?;
+                self.remote.length = word()?;
             } else {
-                header.operand = join(word()?, word()?);
-                header.compare = join(word()?, word()?);
+                self.operand = join(word()?, word()?);
+                self.compare = join(word()?, word()?);
             }
         }
         if parts.contains(Parts::AETH) {
             let aeth = word()?;
             let syndrome = (aeth >> 24) as u8;
-            header.syndrome =
-                Syndrome::from_byte(syndrome).ok_or(ParseError::Syndrome(syndrome))?;
-            header.message_number = aeth & LOW_24;
+            self.syndrome = Syndrome::from_byte(syndrome).ok_or(ParseError::Syndrome(syndrome))?;
+            self.message_number = aeth & LOW_24;
             if parts.contains(Parts::ATOMIC_ACK_ETH) {
-                header.operand = join(word()?, word()?);
+                self.operand = join(word()?, word()?);
             }
         }
         if parts.intersects(Parts::IMMEDIATE | Parts::INVALIDATE) {
-            header.extra = word()?;
+            self.extra = word()?;
         }
-        Ok((header, usize::from(flags >> 4 & 3)))
+        Ok(())
     }
 }
 

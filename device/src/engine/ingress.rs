@@ -1,5 +1,6 @@
 //! Takes packets from the links, checks where they came from, and hands them to their QPs.
 
+use std::hint::black_box;
 use std::sync::atomic::Ordering::Relaxed;
 
 use transport::qp::State;
@@ -9,7 +10,7 @@ use super::qp::Qp;
 use super::turn::Incoming;
 use super::{Common, Engine, Qps, Work};
 use crate::counters::{Counter, DropReason};
-use crate::link::shm::{Ack, Content, Damage, Inbound};
+use crate::link::shm::{Ack, Damage, Inbound};
 use crate::link::{lend, udp};
 use crate::memory::Span;
 
@@ -61,11 +62,16 @@ impl Qps {
     /// The ring has a record.
     #[inline(never)]
     fn drain_ring(&mut self, ring: &mut Inbound, work: &mut Work) {
+        let records = self.is_unrecorded(ring);
         for _ in 0..PACKETS_PER_PASS {
             // The usual packets get copies of the code in which most questions are settled.
             match ring.next_opcode() {
-                USUAL_SEND => self.take_record(ring, Opcode::from_byte(USUAL_SEND), work),
-                USUAL_WRITE => self.take_record(ring, Opcode::from_byte(USUAL_WRITE), work),
+                USUAL_SEND if !records => {
+                    self.take_record(ring, Opcode::from_byte(USUAL_SEND), work)
+                }
+                USUAL_WRITE if !records => {
+                    self.take_record(ring, Opcode::from_byte(USUAL_WRITE), work)
+                }
                 _ => self.take_any_record(ring, work),
             }
             if !ring.has_record() {
@@ -83,32 +89,36 @@ impl Qps {
     #[inline(always)]
     fn take_record(&mut self, ring: &mut Inbound, known: Option<Opcode>, work: &mut Work) {
         work.steps += 1;
-        let (ack, content) = ring.read(known);
-        if let Some(ack) = ack {
+        if let Some(ack) = ring.take_carried_ack() {
             self.deliver_ack(ack, ring);
         }
-        let record = match content {
-            Content::Nothing => return,
-            Content::Damaged(damage) => return self.take_damaged(damage, ring),
-            Content::Packet(record) => record,
-        };
-        let (header, payload) = (&record.header, ring.payload(record.payload));
-        let packet = Packet {
-            header,
-            payload,
-            path: record.path.as_ref(),
-            near_qpn: Some(record.source_qpn),
-        };
-        match self.deliver(packet, self.is_unrecorded(ring)) {
-            Ok(()) if is_one_sided(header) => {
-                work.one_sided += 1;
-                self.common.latest_target = Some((header.destination_qpn, header.remote.key));
-            }
-            // An RNR NAK explains itself.
-            Ok(()) | Err(DropReason::NoReceive) => {}
-            Err(_) => self.report_loss(ring),
+        let records = known.is_none() && self.is_unrecorded(ring);
+        let (mut is_lost, mut is_long) = (false, false);
+        let read = ring.read(
+            known,
+            #[inline(always)]
+            |record, payload| {
+                let (header, near_qpn) = (record.header, Some(record.source_qpn));
+                is_long = payload.len() >= PROMPT_RELEASE;
+                match self.deliver(Packet { header, payload, path: record.path, near_qpn }, records)
+                {
+                    Ok(()) if is_one_sided(header) => {
+                        work.one_sided += 1;
+                        self.common.latest_target =
+                            Some((header.destination_qpn, header.remote.key));
+                    }
+                    // An RNR NAK explains itself.
+                    Ok(()) | Err(DropReason::NoReceive) => {}
+                    Err(_) => is_lost = true,
+                }
+            },
+        );
+        if let Err(damage) = read {
+            self.take_damaged(damage, ring);
+        } else if is_lost {
+            self.report_loss(ring);
         }
-        if payload.len() >= PROMPT_RELEASE {
+        if is_long {
             ring.release();
         }
     }
@@ -180,11 +190,10 @@ impl Qps {
 
     #[inline(always)]
     fn deliver(&mut self, packet: Packet<'_>, records: bool) -> Result<(), DropReason> {
-        // The rare branches get copies of the header, so that it can otherwise stay in registers.
         let (header, service) = (packet.header, packet.header.opcode.service());
         count_arrival(&self.common, header, packet.payload.len());
         if records {
-            self.record(&Packet { header: &{ *header }, ..packet });
+            self.record(&packet);
         }
         let outcome = if service == Service::Xrc && !header.opcode.is_response() {
             self.deliver_xrc(&packet)
@@ -196,7 +205,8 @@ impl Qps {
             Err(DropReason::UnknownQp)
         };
         if let Err(reason) = outcome {
-            self.count_drop(&{ *header }, reason);
+            // A copy, so that the header can otherwise stay in registers.
+            self.count_drop(&black_box(*header), reason);
         }
         outcome
     }

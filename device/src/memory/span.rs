@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::hint::black_box;
 use std::ptr;
 
 use super::dma_buf::{Direction, Exporter};
@@ -154,27 +155,27 @@ impl Span {
 /// Copies between spans of one length. After a fault, any part of the data may have arrived.
 #[inline(always)]
 pub fn copy(to: Span, from: Span) -> Result<(), Fault> {
-    transfer(to, from, copy_in_any_order)
+    transfer::<false>(to, from)
 }
 
 /// [`copy`] for the end of a WRITE, on which programs poll. The last byte lands after all the
 /// others and exactly once, in one store with the rest of its aligned word.
 #[inline(always)]
 pub fn copy_last_byte_last(to: Span, from: Span) -> Result<(), Fault> {
-    transfer(to, from, copy_in_order)
+    transfer::<true>(to, from)
 }
 
 #[inline(always)]
-fn transfer(
-    to: Span,
-    from: Span,
-    routine: impl Fn(Span, *const u8) -> Result<(), Fault>,
-) -> Result<(), Fault> {
+fn transfer<const IN_ORDER: bool>(to: Span, from: Span) -> Result<(), Fault> {
     assert!(to.len == from.len);
-    if to.kind == Kind::PLAIN && from.kind == Kind::PLAIN {
-        routine(to, from.start)
+    if to.kind != Kind::PLAIN || from.kind != Kind::PLAIN {
+        let routine = if IN_ORDER { copy_in_order } else { copy_in_any_order };
+        // Copies, so that the spans can otherwise stay in registers.
+        transfer_special(black_box(to), black_box(from), routine)
+    } else if IN_ORDER {
+        copy_in_order(to, from.start)
     } else {
-        transfer_special(to, from, &routine)
+        copy_in_any_order(to, from.start)
     }
 }
 
@@ -182,7 +183,7 @@ fn transfer(
 fn transfer_special(
     to: Span,
     from: Span,
-    routine: &dyn Fn(Span, *const u8) -> Result<(), Fault>,
+    routine: fn(Span, *const u8) -> Result<(), Fault>,
 ) -> Result<(), Fault> {
     static ZEROS: [u8; 4096] = [0; 4096];
 

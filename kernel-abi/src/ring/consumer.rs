@@ -58,7 +58,7 @@ impl<T: Entry> Consumer<T> {
     }
 
     /// The entry `offset` places after the head, looking at the producer's index if need be.
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self, offset: u32) -> Option<Slot<'_, T>> {
         if offset >= self.known {
             self.refresh();
@@ -67,7 +67,7 @@ impl<T: Entry> Consumer<T> {
     }
 
     /// Like [`peek`](Self::peek), among the entries that are already known.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, offset: u32) -> Option<Slot<'_, T>> {
         let index = self.head.wrapping_add(offset) & self.memory.mask;
         // SAFETY: the index is masked, and among those that `refresh` saw.
@@ -90,7 +90,7 @@ impl<T: Entry> Consumer<T> {
     }
 
     /// Gives the first `count` known entries back to the producer, with one store.
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self, count: u32) {
         let count = count.min(self.known);
         self.known -= count;

@@ -190,7 +190,7 @@ impl Requester {
     ) -> Outcome {
         let psn = header.psn;
         if psn.since(self.oldest.psn) >= self.sent_end.since(self.oldest.psn) {
-            return Ok(self.handle_stray(*header, attributes, host));
+            return Ok(self.handle_stray(std::hint::black_box(*header), attributes, host));
         }
         let operation = header.opcode.operation();
         let is_ack = operation == Operation::Ack && header.syndrome == Syndrome::Ack;

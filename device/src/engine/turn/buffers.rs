@@ -1,5 +1,6 @@
 //! Moves payloads between packets and registered memory, checking each key on the way.
 
+use std::hint::black_box;
 use std::sync::Arc;
 
 use kernel_abi::rxe::Payload;
@@ -62,7 +63,7 @@ impl Buffers {
         let keys = &self.platform.keys;
         match self.cache.resolve_cached(keys, key, who, address, length.into(), need) {
             Some(span) => Ok(span),
-            None => self.resolve_afresh(who, range, need),
+            None => black_box(self.resolve_afresh(who, black_box(range), need)),
         }
     }
 
@@ -92,7 +93,7 @@ impl Buffers {
             Some(first) if offset as usize + packet.len() <= first.length as usize => {
                 self.transfer_part::<INTO_LIST>(who, first, offset, packet)
             }
-            _ => self.transfer_parts::<INTO_LIST>(who, sges, offset, packet),
+            _ => self.transfer_parts::<INTO_LIST>(who, sges, offset, black_box(packet)),
         }
     }
 
@@ -153,6 +154,7 @@ impl Buffers {
         }
     }
 
+    #[inline(never)]
     pub fn read(&mut self, who: Accessor, remote: Remote, packet: Span) -> Result<(), Fault> {
         let buffer = self.resolve(who, remote, Access::REMOTE_READ)?;
         self.blame(memory::copy(packet, buffer))

@@ -1,5 +1,6 @@
 //! Finds each packet's destination, and keeps a QP's place on the links that it shares.
 
+use std::hint::black_box;
 use std::time::Instant;
 
 use transport::qp::{Fault, Refusal, Signal, Silence, Source};
@@ -23,6 +24,25 @@ impl Turn<'_> {
         {
             self.readdress(header, place).map_err(|Fault| Refusal::Fault)?;
         }
+        if self.common.egress.is_plain(&self.qp.destination, header) {
+            self.send_by::<true>(header, source)
+        } else {
+            // Copies, so that both can otherwise stay in registers.
+            self.send_any(&black_box(*header), black_box(source))
+        }
+    }
+
+    #[inline(never)]
+    fn send_any(&mut self, header: &Header, source: Source) -> Result<(), Refusal> {
+        self.send_by::<false>(header, source)
+    }
+
+    #[inline(always)]
+    fn send_by<const PLAIN: bool>(
+        &mut self,
+        header: &Header,
+        source: Source,
+    ) -> Result<(), Refusal> {
         let who = self.accessor();
         let (memory, egress) = (&mut self.common.memory, &mut self.common.egress);
         let sends = &self.qp.made_of.sends;
@@ -31,7 +51,7 @@ impl Turn<'_> {
             Source::Request { length, .. } => length,
             Source::Remote(remote) => remote.length,
         };
-        let outcome = egress.send(
+        let outcome = egress.send::<PLAIN>(
             &self.qp.destination,
             header,
             length as usize,

@@ -96,20 +96,32 @@ impl Egress {
         }
     }
 
-    /// Sends one packet, whose payload `fill` supplies. One that has nowhere to go counts as sent.
+    /// Whether a packet goes straight into one ring.
     #[inline(always)]
-    pub fn send(
+    pub fn is_plain(&self, to: &Destination, header: &Header) -> bool {
+        to.is_near && !self.needs_copy(header)
+    }
+
+    #[inline(always)]
+    fn needs_copy(&self, header: &Header) -> bool {
+        let is_datagram = header.opcode.service() == Service::Ud;
+        is_datagram && header.destination_qpn == wire::MULTICAST_QPN || self.tapped.is_some()
+    }
+
+    /// Sends one packet, whose payload `fill` supplies. One that has nowhere to go counts as sent.
+    /// `PLAIN` is the caller's word that [`Self::is_plain`] holds.
+    #[inline(always)]
+    pub fn send<const PLAIN: bool>(
         &mut self,
         to: &Destination,
         header: &Header,
         length: usize,
         fill: impl FnOnce(Span) -> Result<(), Fault>,
     ) -> Result<(), Refusal> {
-        let is_datagram = header.opcode.service() == Service::Ud;
-        if is_datagram && header.destination_qpn == wire::MULTICAST_QPN || self.tapped.is_some() {
-            self.send_copy(to, *header, length, fill)?;
+        if !PLAIN && self.needs_copy(header) {
+            self.send_copy(to, header, length, fill)?;
         } else {
-            self.emit(to, header, length, fill)?;
+            self.emit::<PLAIN>(to, header, length, fill)?;
         }
         let counters = self.counters();
         counters.add(Counter::PacketsSent, 1);
@@ -118,7 +130,7 @@ impl Egress {
     }
 
     #[inline(always)]
-    fn emit(
+    fn emit<const PLAIN: bool>(
         &mut self,
         to: &Destination,
         header: &Header,
@@ -126,7 +138,7 @@ impl Egress {
         fill: impl FnOnce(Span) -> Result<(), Fault>,
     ) -> Result<(), Refusal> {
         let dropped = match &mut self.far {
-            Some(far) if !to.is_near => far.send(to, &{ *header }, length, fill)?,
+            Some(far) if !PLAIN && !to.is_near => far.send(to, header, length, fill)?,
             _ => self.near.send(to, header, length, fill, &mut self.full_link)?,
         };
         if let Some(reason) = dropped {

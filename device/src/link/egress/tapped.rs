@@ -50,11 +50,10 @@ impl Egress {
     pub(super) fn send_copy(
         &mut self,
         to: &Destination,
-        header: Header,
+        header: &Header,
         length: usize,
         fill: impl FnOnce(Span) -> Result<(), Fault>,
     ) -> Result<(), Refusal> {
-        let header = &header;
         let mut buffer = std::mem::take(&mut self.scratch);
         buffer.resize(buffer.len().max(length), 0);
         let payload = &mut buffer[..length];
@@ -129,7 +128,7 @@ impl Egress {
 
     fn emit_bytes(&mut self, to: &Destination, header: &Header, payload: &[u8]) {
         let fill = |room: Span| room.write(payload).map_err(|_| Fault);
-        if self.emit(to, header, payload.len(), fill).is_err() {
+        if self.emit::<false>(to, header, payload.len(), fill).is_err() {
             self.count_drop(to, header.destination_qpn, DropReason::LinkFull);
         }
     }

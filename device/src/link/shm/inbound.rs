@@ -9,7 +9,7 @@ use wire::Opcode;
 
 use super::Peer;
 use super::memory::Memory;
-use super::ring::{Ack, Content, Place, Reader};
+use super::ring::{Ack, Damage, Packet, Reader};
 use crate::memory::Span;
 use crate::sys::shared::Shared;
 
@@ -34,17 +34,29 @@ impl Inbound {
         self.reader.next_opcode(&self.memory.ring)
     }
 
-    /// The next record's ACK, and what else it holds. Only after [`Self::has_record`].
+    /// The ACK that comes before the next record's packet. Only after [`Self::has_record`].
     #[inline(always)]
-    pub fn read(&mut self, known: Option<Opcode>) -> (Option<Ack>, Content) {
-        let ring = &self.memory.ring;
-        (self.reader.take_carried_ack(ring), self.reader.read(ring, known))
+    pub fn take_carried_ack(&mut self) -> Option<Ack> {
+        self.reader.take_carried_ack(&self.memory.ring)
     }
 
-    /// Good until [`Self::release`].
+    /// See [`Reader::read`]. The span is the packet's payload.
     #[inline(always)]
-    pub fn payload(&self, place: Place) -> Span {
-        self.memory.span(place)
+    pub fn read(
+        &mut self,
+        known: Option<Opcode>,
+        take: impl FnOnce(Packet<'_>, Span),
+    ) -> Result<(), Damage> {
+        let memory = &*self.memory;
+        self.reader.read(
+            &memory.ring,
+            known,
+            #[inline(always)]
+            |packet| {
+                let payload = memory.span(packet.payload);
+                take(packet, payload);
+            },
+        )
     }
 
     #[inline]

@@ -3,20 +3,21 @@
 #![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;
+use std::mem::offset_of;
 
 use super::BULK_BYTES;
-use super::ring::{Place, Ring, SLOT_WORDS};
+use super::ring::{Place, Ring, SLOTS_BYTES};
 use crate::memory::Span;
 use crate::sys::shared::Shareable;
 
 #[repr(C)]
 pub struct Memory {
     pub ring: Ring,
-    bulk: Bulk,
+    bulk: UnsafeCell<[u8; BULK_BYTES]>,
 }
 
-#[repr(C, align(4096))]
-struct Bulk(UnsafeCell<[u8; BULK_BYTES]>);
+const FIRST_SLOT: usize = offset_of!(Memory, ring.slots);
+const _: () = assert!(offset_of!(Memory, bulk) == FIRST_SLOT + SLOTS_BYTES);
 
 // SAFETY: the ring holds only atomic integers, and the rest is bytes in an `UnsafeCell`.
 unsafe impl Shareable for Memory {}
@@ -27,18 +28,9 @@ impl Memory {
     /// Good while the ring stays mapped, which the lane's lock ensures.
     #[inline(always)]
     pub fn span(&self, place: Place) -> Span {
-        let (area, area_len, offset, length) = match place {
-            Place::Slot { slot, word, length } => (
-                self.ring.slots[slot].0.as_ptr().cast_mut().cast(),
-                4 * SLOT_WORDS,
-                4 * word,
-                length,
-            ),
-            Place::Bulk { offset, length } => {
-                (self.bulk.0.get().cast(), BULK_BYTES, offset, length)
-            }
-        };
-        // SAFETY: the area lies in this mapping, and every byte of it is in a cell.
-        unsafe { Span::from_raw(area, area_len) }.slice(offset, length)
+        let first_slot = std::ptr::from_ref(self).cast::<u8>().cast_mut().wrapping_add(FIRST_SLOT);
+        // SAFETY: the slots and the bulk area lie in this mapping, and every byte is in a cell.
+        let area = unsafe { Span::from_raw(first_slot, SLOTS_BYTES + BULK_BYTES) };
+        area.slice(place.offset, place.length)
     }
 }

@@ -14,7 +14,7 @@ use std::sync::atomic;
 pub use inbound::Inbound;
 pub use outbound::Outbound;
 pub use peer::{Peer, Peers};
-pub use ring::{Ack, Content, Damage};
+pub use ring::{Ack, Damage};
 
 /// A packet holds 16 KiB: small enough that both cores copy at once for most of a 64 KiB message.
 pub const PACKET_SHIFT: u8 = 14;

@@ -10,7 +10,8 @@ use super::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::atomic::{AtomicU32, AtomicU64};
 use super::{BULK_BYTES, SLOTS};
 
-pub const SLOT_WORDS: usize = 32;
+const SLOT_WORDS: usize = 32;
+pub const SLOTS_BYTES: usize = 4 * SLOT_WORDS * SLOTS;
 const CACHE_LINE: u32 = 64;
 
 // The words of a slot. The packet's headers follow, then a datagram's path, and a bulk position.
@@ -72,24 +73,31 @@ struct Position {
 
 /// Where a payload lies. It is within the ring, whatever the other side wrote.
 #[derive(Clone, Copy)]
-pub enum Place {
-    Slot { slot: usize, word: usize, length: usize },
-    Bulk { offset: usize, length: usize },
+pub struct Place {
+    /// From the first slot; the bulk area follows the last.
+    pub offset: usize,
+    pub length: usize,
 }
 
-pub struct Packet {
-    pub header: Header,
+impl Place {
+    #[inline(always)]
+    fn in_slot(slot: usize, word: usize, length: usize) -> Self {
+        Self { offset: 4 * (slot * SLOT_WORDS + word), length }
+    }
+
+    #[inline(always)]
+    fn in_bulk(end: u32, length: usize) -> Self {
+        let start = end.wrapping_sub((length as u32).next_multiple_of(CACHE_LINE));
+        Self { offset: SLOTS_BYTES + start as usize % BULK_BYTES, length }
+    }
+}
+
+pub struct Packet<'a> {
+    pub header: &'a Header,
     pub source_qpn: u32,
     /// A datagram has one; a connected QP knows its own.
-    pub path: Option<Path>,
+    pub path: Option<&'a Path>,
     pub payload: Place,
-}
-
-pub enum Content {
-    Packet(Packet),
-    /// The record only brought an ACK.
-    Nothing,
-    Damaged(Damage),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -168,8 +176,8 @@ impl Writer {
         }
         let slot = self.produced.slots as usize % SLOTS;
         let payload = match in_bulk {
-            true => Place::Bulk { offset: bulk_offset(end, length), length },
-            false => Place::Slot { slot, word: fixed_words, length },
+            true => Place::in_bulk(end, length),
+            false => Place::in_slot(slot, fixed_words, length),
         };
         // The payload first: the reader polls the slot, whose line should change in one burst.
         if let Err(error) = fill(payload) {
@@ -285,24 +293,60 @@ impl Reader {
         (self.slot(ring)[HEADERS].load(Relaxed) >> 24) as u8
     }
 
-    /// Reads the next record, which stays valid until [`Self::release`]. A caller that has `known`
-    /// the opcode gets code for that alone. Only after [`Self::has_record`].
+    /// Hands the next record's packet, if it has one, to `take`; its payload stays valid until
+    /// [`Self::release`]. A caller that has `known` the opcode gets code for that alone.
+    /// Only after [`Self::has_record`].
     #[inline(always)]
-    pub fn read(&mut self, ring: &Ring, known: Option<Opcode>) -> Content {
+    pub fn read(
+        &mut self,
+        ring: &Ring,
+        known: Option<Opcode>,
+        take: impl FnOnce(Packet<'_>),
+    ) -> Result<(), Damage> {
         let slot = self.consumed.slots as usize % SLOTS;
         let words = &ring.slots[slot].0;
         self.consumed.slots = self.consumed.slots.wrapping_add(1);
         let description = words[DESCRIPTION].load(Relaxed);
-        if description & HAS_PACKET != 0 {
-            let packet = self.read_packet(words, slot, description, known);
-            return packet.map_or(Content::Damaged(Damage::Malformed), Content::Packet);
+        if description & HAS_PACKET == 0 {
+            return match description {
+                0 => Ok(()),
+                LOST => Err(Damage::Lost),
+                CORRUPT => Err(Damage::Corrupt),
+                _ => Err(Damage::Malformed),
+            };
         }
-        match description {
-            0 => Content::Nothing,
-            LOST => Content::Damaged(Damage::Lost),
-            CORRUPT => Content::Damaged(Damage::Corrupt),
-            _ => Content::Damaged(Damage::Malformed),
+        let mut word = HEADERS;
+        let mut next = || {
+            word += 1;
+            words[(word - 1) % SLOT_WORDS].load(Relaxed)
+        };
+        let first = next();
+        let opcode = known.or(Opcode::from_byte((first >> 24) as u8)).ok_or(Damage::Malformed)?;
+        let mut header = Header::new(opcode, 0, 0, Psn::default());
+        header.read_words(first, || Some(next())).map_err(|_| Damage::Malformed)?;
+        let datagram_path;
+        let mut path = None;
+        if opcode.service() == Service::Ud {
+            datagram_path = decode_path(&mut next);
+            path = Some(&datagram_path);
         }
+        let length = (description & LENGTH) as usize;
+        let (payload, end) = if description & IN_BULK != 0 {
+            self.consumed.bytes = next();
+            (Place::in_bulk(self.consumed.bytes, length), SLOTS_BYTES + BULK_BYTES)
+        } else {
+            (Place::in_slot(slot, word, length), Place::in_slot(slot + 1, 0, 0).offset)
+        };
+        if payload.offset + length > end {
+            return Err(Damage::Malformed);
+        }
+        take(Packet {
+            header: &header,
+            source_qpn: words[SOURCE_QPN].load(Relaxed),
+            path,
+            payload,
+        });
+        Ok(())
     }
 
     /// Gives the writer back all that has been read.
@@ -317,34 +361,6 @@ impl Reader {
         ring.drops.store(self.drops, Relaxed);
     }
 
-    #[inline(always)]
-    fn read_packet(
-        &mut self,
-        words: &[AtomicU32; SLOT_WORDS],
-        slot: usize,
-        description: u32,
-        known: Option<Opcode>,
-    ) -> Option<Packet> {
-        let mut word = HEADERS;
-        let mut next = || {
-            let value = words[word % SLOT_WORDS].load(Relaxed);
-            let opcode = known.filter(|_| word == HEADERS).map(Opcode::to_byte);
-            word += 1;
-            opcode.map_or(value, |opcode| u32::from(opcode) << 24 | value & 0xff_ffff)
-        };
-        let (header, _) = Header::parse_words(|| Some(next())).ok()?;
-        let path = (header.opcode.service() == Service::Ud).then(|| decode_path(&mut next));
-        let length = (description & LENGTH) as usize;
-        let payload = if description & IN_BULK != 0 {
-            self.consumed.bytes = next();
-            let offset = bulk_offset(self.consumed.bytes, length);
-            (offset + length <= BULK_BYTES).then_some(Place::Bulk { offset, length })?
-        } else {
-            (4 * word + length <= 4 * SLOT_WORDS).then_some(Place::Slot { slot, word, length })?
-        };
-        Some(Packet { header, source_qpn: words[SOURCE_QPN].load(Relaxed), path, payload })
-    }
-
     #[inline]
     fn take_ack(&mut self, ack: Ack) -> Option<Ack> {
         (std::mem::replace(&mut self.seen_ack, ack) != ack).then_some(ack)
@@ -354,11 +370,6 @@ impl Reader {
     fn slot<'a>(&self, ring: &'a Ring) -> &'a [AtomicU32; SLOT_WORDS] {
         &ring.slots[self.consumed.slots as usize % SLOTS].0
     }
-}
-
-#[inline]
-fn bulk_offset(end: u32, length: usize) -> usize {
-    end.wrapping_sub((length as u32).next_multiple_of(CACHE_LINE)) as usize % BULK_BYTES
 }
 
 const PATH_WORDS: usize = 10;

@@ -18,7 +18,7 @@ unsafe extern "C" {
 ///
 /// # Safety
 /// Whatever is mapped at `to` must be ours to overwrite.
-#[inline]
+#[inline(always)]
 pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) -> u32 {
     // SAFETY: the caller vouches for the ranges; the length and the CPU suit the routine chosen.
     unsafe {

@@ -122,7 +122,10 @@ impl Responder {
             Service::Rc | Service::Xrc if header.psn == self.expected => {
                 self.handle_reliable(header, length, attributes, host)
             }
-            Service::Rc | Service::Xrc => self.handle_misplaced(*header, attributes, host),
+            // A copy, so that the header can otherwise stay in registers.
+            Service::Rc | Service::Xrc => {
+                self.handle_misplaced(std::hint::black_box(*header), attributes, host)
+            }
             Service::Uc => self.handle_unreliable(header, length, attributes, host),
             Service::Ud => handle_datagram(header, length, attributes, host),
         }
