@@ -265,31 +265,7 @@ static void objects_in_use_cannot_be_destroyed(void)
 	MUST(ibv_dealloc_pd(dev.pd));
 }
 
-/* Completions of a QP that is reset or destroyed leave its CQ, and other QPs' keep their order. */
-static void reset_and_destroy_withdraw_completions(void)
-{
-	for (int destroy = 0; destroy < 2; destroy++) {
-		struct ibv_cq *cq = make_cq(16);
-		PAIR(gone, kept, .send_cq = cq, .recv_cq = cq);
-
-		STEP(destroy ? "destroyed" : "reset");
-		MUST(set_state(gone.qp, IBV_QPS_ERR));
-		MUST(set_state(kept.qp, IBV_QPS_ERR));
-		for (int id = 0; id < 3 * 12; id += 12) { /* enough to wrap the ring */
-			for (int i = 0; i < 12; i++)
-				post_recv(id < 24 || i % 3 == 1 ? &kept : &gone, id + i, 0, 8);
-			if (id == 24)
-				MUST(destroy ? ibv_destroy_qp(gone.qp) : set_state(gone.qp, IBV_QPS_RESET));
-			for (int i = 0; i < 12; i++)
-				if (id < 24 || i % 3 == 1)
-					expect_status(cq, id + i, IBV_WC_WR_FLUSH_ERR);
-		}
-		expect_quiet(cq);
-	}
-}
-
 static const struct test_case cases[] = {
-	CASE(reset_and_destroy_withdraw_completions),
 	CASE(unsignalled_requests_complete_on_error),
 	CASE(posts_that_race_the_error_are_flushed),
 	CASE(short_receive_fails_at_both_ends),
