@@ -2,18 +2,10 @@
 
 use ferroce_tests::{Host, SuiteResult};
 
-/// Parts of the names of tests that need a GPU, raw packet QPs, tag matching, an imported context,
-/// huge pages or an unused entry in the GID table.
-const MAY_SKIP: [&str; 8] = [
-    "DmaBuf",
-    "_raw_qp",
-    "test_flow",
-    "test_rss",
-    "test_tag_matching",
-    "_import",
-    "_huge_",
-    "query_gid_ex_bad_flow",
-];
+/// Parts of the names of tests that need a GPU, raw packet QPs, tag matching, an imported context
+/// or huge pages.
+const MAY_SKIP: [&str; 7] =
+    ["DmaBuf", "_raw_qp", "test_flow", "test_rss", "test_tag_matching", "_import", "_huge_"];
 
 #[test]
 fn passes_on_the_built_in_device() {

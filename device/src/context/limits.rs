@@ -106,7 +106,7 @@ pub fn port_attributes(device: &Device) -> PortAttr {
         state: if device.has_failed() { PORT_DOWN } else { PORT_ACTIVE },
         max_mtu: Mtu::Bytes4096 as u32,
         active_mtu: active_mtu(port),
-        gid_tbl_len: port.gids().len() as u32,
+        gid_tbl_len: port.gid_table_len() as u32,
         port_cap_flags: PORT_CM_SUPPORT_AND_IP_GIDS,
         max_msg_sz: 1 << 31,
         bad_pkey_cntr: violations(DropReason::BadPkey),

@@ -97,6 +97,12 @@ impl Port {
         &self.gids
     }
 
+    /// The table ends with an unused entry of zeros, as hardware's does. Programs meet such entries
+    /// everywhere else, so they should meet one in a test too.
+    pub fn gid_table_len(&self) -> usize {
+        self.gids.len() + 1
+    }
+
     /// The interface of each of [`Self::gids`].
     pub fn gid_netdevs(&self) -> &[Netdev] {
         &self.gid_netdevs
