@@ -85,6 +85,14 @@ impl Header {
         }
     }
 
+    /// A copy to pass to a rare branch, so that the original can stay in registers.
+    #[inline(always)]
+    pub fn apart(&self) -> Self {
+        let mut copy = *self;
+        std::hint::black_box(&mut copy);
+        copy
+    }
+
     /// Writes the headers at the start of `out`, and returns their length.
     ///
     /// # Panics

@@ -1,6 +1,5 @@
 //! Takes packets from the links, checks where they came from, and hands them to their QPs.
 
-use std::hint::black_box;
 use std::sync::atomic::Ordering::Relaxed;
 
 use transport::qp::State;
@@ -77,6 +76,7 @@ impl Qps {
             if !ring.has_record() {
                 break;
             }
+            ring.prefetch();
         }
         ring.release();
     }
@@ -193,20 +193,19 @@ impl Qps {
         let (header, service) = (packet.header, packet.header.opcode.service());
         count_arrival(&self.common, header, packet.payload.len());
         if records {
-            self.record(&packet);
+            self.record(&Packet { header: &header.apart(), ..packet });
         }
         let outcome = if service == Service::Xrc && !header.opcode.is_response() {
-            self.deliver_xrc(&packet)
+            self.deliver_xrc(&Packet { header: &header.apart(), ..packet })
         } else if let Some((qp, common)) = self.get(header.destination_qpn) {
             qp.take_inline(common, &packet)
         } else if service == Service::Ud && header.destination_qpn == MULTICAST_QPN {
-            self.deliver_to_group(&packet)
+            self.deliver_to_group(&Packet { header: &header.apart(), ..packet })
         } else {
             Err(DropReason::UnknownQp)
         };
         if let Err(reason) = outcome {
-            // A copy, so that the header can otherwise stay in registers.
-            self.count_drop(&black_box(*header), reason);
+            self.count_drop(&header.apart(), reason);
         }
         outcome
     }

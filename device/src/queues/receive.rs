@@ -44,7 +44,10 @@ impl Receives {
     #[inline(always)]
     pub fn held_sges(&self) -> &[Sge] {
         match self {
-            Self::Own(ring) => ring.get(0).map_or(&[], |slot| slot.sges()),
+            Self::Own(ring) => match ring.get(0) {
+                Some(slot) => slot.sges(),
+                None => &[],
+            },
             Self::Shared { sges, .. } => sges,
         }
     }

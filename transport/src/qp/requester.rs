@@ -190,7 +190,7 @@ impl Requester {
     ) -> Outcome {
         let psn = header.psn;
         if psn.since(self.oldest.psn) >= self.sent_end.since(self.oldest.psn) {
-            return Ok(self.handle_stray(std::hint::black_box(*header), attributes, host));
+            return Ok(self.handle_stray(header.apart(), attributes, host));
         }
         let operation = header.opcode.operation();
         let is_ack = operation == Operation::Ack && header.syndrome == Syndrome::Ack;
@@ -203,7 +203,7 @@ impl Requester {
         }
         match header.syndrome {
             Syndrome::Ack if is_ack => {}
-            Syndrome::Ack => return self.take_data(header, payload_len, attributes, host),
+            Syndrome::Ack => return self.take_data(&header.apart(), payload_len, attributes, host),
             Syndrome::ReceiverNotReady(code) => {
                 host.signal(Signal::ReceiverNotReady);
                 self.retry.saw_rnr_nak(code, attributes)?;

@@ -27,8 +27,7 @@ impl Turn<'_> {
         if self.common.egress.is_plain(&self.qp.destination, header) {
             self.send_by::<true>(header, source)
         } else {
-            // Copies, so that both can otherwise stay in registers.
-            self.send_any(&black_box(*header), black_box(source))
+            self.send_any(&header.apart(), black_box(source))
         }
     }
 

@@ -7,11 +7,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use wire::Opcode;
 
-use super::Peer;
 use super::memory::Memory;
 use super::ring::{Ack, Damage, Packet, Reader};
+use super::{Peer, prefetch};
 use crate::memory::Span;
 use crate::sys::shared::Shared;
+
+const READ_AHEAD: [u32; 2] = [1, 3];
 
 pub struct Inbound {
     memory: Shared<Memory>,
@@ -57,6 +59,14 @@ impl Inbound {
                 take(packet, payload);
             },
         )
+    }
+
+    /// For a stream: a lone packet's next slots are better left to the writer.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        for ahead in READ_AHEAD {
+            prefetch::for_reading(self.memory.ring.slot(self.reader.mark().wrapping_add(ahead)));
+        }
     }
 
     #[inline]

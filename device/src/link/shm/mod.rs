@@ -7,6 +7,7 @@ mod inbound;
 mod memory;
 mod outbound;
 mod peer;
+mod prefetch;
 mod ring;
 
 use std::sync::atomic;

@@ -11,7 +11,7 @@ use wire::{Header, Operation, Path, Syndrome};
 
 use super::memory::Memory;
 use super::ring::{Damage, Writer};
-use super::{PACKET_SHIFT, Peer};
+use super::{PACKET_SHIFT, Peer, prefetch};
 use crate::memory::Span;
 use crate::sys::shared::Shared;
 
@@ -22,6 +22,8 @@ const URGENT_STALL: Duration = Duration::from_micros(1);
 const LONG_STALL: Duration = Duration::from_micros(50);
 /// UC and UD wait this long for a full ring to move.
 const STUCK_AFTER: Duration = Duration::from_millis(100);
+
+const WRITE_AHEAD: u32 = 8;
 
 pub struct Outbound {
     memory: Shared<Memory>,
@@ -81,6 +83,10 @@ impl Outbound {
         if operation == Operation::Ack && header.syndrome == Syndrome::Ack {
             let sent = self.writer.acknowledge(&memory.ring, header.destination_qpn, header.psn);
             return if sent { Ok(()) } else { Err(Refusal::Full) };
+        }
+        // A reply is no stream, and its reader would have to fetch the line back at a bad moment.
+        if !self.writer.ack_waits() {
+            prefetch::for_writing(memory.ring.slot(self.writer.mark().wrapping_add(WRITE_AHEAD)));
         }
         let written = self.writer.write(
             &memory.ring,

@@ -45,6 +45,14 @@ pub struct Ring {
     pub slots: [Slot; SLOTS],
 }
 
+impl Ring {
+    /// The slot of the record that follows `mark`.
+    #[inline(always)]
+    pub fn slot(&self, mark: u32) -> &Slot {
+        &self.slots[mark as usize % SLOTS]
+    }
+}
+
 /// A plain ACK in one word. Never zero, as no QP has number 0.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Ack(u64);
@@ -213,7 +221,7 @@ impl Writer {
                 Some(Damage::Lost) => LOST,
                 Some(Damage::Corrupt | Damage::Malformed) => CORRUPT,
             };
-            self.publish(&ring.slots[self.produced.slots as usize % SLOTS].0, description);
+            self.publish(&ring.slot(self.produced.slots).0, description);
         }
         fits
     }
@@ -268,6 +276,12 @@ pub struct Reader {
 }
 
 impl Reader {
+    /// The count of records read.
+    #[inline]
+    pub fn mark(&self) -> u32 {
+        self.consumed.slots
+    }
+
     #[inline]
     pub fn has_record(&self, ring: &Ring) -> bool {
         self.slot(ring)[SEQUENCE].load(Acquire) == self.consumed.slots.wrapping_add(1)
@@ -368,7 +382,7 @@ impl Reader {
 
     #[inline]
     fn slot<'a>(&self, ring: &'a Ring) -> &'a [AtomicU32; SLOT_WORDS] {
-        &ring.slots[self.consumed.slots as usize % SLOTS].0
+        &ring.slot(self.consumed.slots).0
     }
 }
 

@@ -122,12 +122,9 @@ impl Responder {
             Service::Rc | Service::Xrc if header.psn == self.expected => {
                 self.handle_reliable(header, length, attributes, host)
             }
-            // A copy, so that the header can otherwise stay in registers.
-            Service::Rc | Service::Xrc => {
-                self.handle_misplaced(std::hint::black_box(*header), attributes, host)
-            }
-            Service::Uc => self.handle_unreliable(header, length, attributes, host),
-            Service::Ud => handle_datagram(header, length, attributes, host),
+            Service::Rc | Service::Xrc => self.handle_misplaced(header.apart(), attributes, host),
+            Service::Uc => self.handle_unreliable(&header.apart(), length, attributes, host),
+            Service::Ud => handle_datagram(&header.apart(), length, attributes, host),
         }
     }
 
@@ -147,7 +144,7 @@ impl Responder {
                     Err(refused) => return self.refuse(psn, refused, attributes, host),
                 }
             }
-            _ => match self.answer(header, length, attributes, host) {
+            _ => match self.answer(&header.apart(), length, attributes, host) {
                 Ok(count) => (count, None),
                 Err(refused) => return self.refuse(psn, refused, attributes, host),
             },
