@@ -2,13 +2,13 @@
  * A seeded random walk over the verbs API, checked against a model. Two processes each run several
  * walkers; a walker has one connection within its process and one to the other.
  *
- *   WALK_SECONDS   how long to walk (default 3)
+ *   WALK_SECONDS   how long to walk after warming up (default 3)
  *   WALK_SEED      fixes each walker's choices (default 1)
  *   WALK_FAULTS    set this when running with --fault
  */
 #include "walker.h"
 
-enum { PROCESSES = 2, WALKERS = 2, LINKS = PROCESSES };
+enum { PROCESSES = 2, WALKERS = 2, LINKS = PROCESSES, WARM_UP_STEPS = 500 };
 
 /* By the walker's process, the walker, and the target's process. The walker has end 0. */
 static int sockets[PROCESSES][WALKERS][LINKS][2];
@@ -16,6 +16,7 @@ static int this_process;
 static unsigned seed;
 static double seconds;
 static atomic_ulong steps;
+static atomic_bool finished;
 
 static void *walk(void *number)
 {
@@ -29,7 +30,7 @@ static void *walk(void *number)
 		connect_link(&links[i]);
 		change_grant(&links[i]);
 	}
-	for (double deadline = now() + seconds; now() < deadline; steps++)
+	for (; !finished; steps++)
 		take_step(&links[below(LINKS)]);
 	for (int i = 0; i < LINKS; i++) {
 		compare_memory(&links[i]);
@@ -60,9 +61,11 @@ static void run_process(void)
 			*next++ = start_thread(serve_walker, (void *)(intptr_t)sockets[from][walker][this_process][1]);
 		*next++ = start_thread(walk, (void *)walker);
 	}
-	discard_events_for(seconds / 2);
+	while (steps < WARM_UP_STEPS)
+		discard_events_for(0.05);
 	warm = footprint();
-	discard_events_for(seconds / 2);
+	discard_events_for(seconds);
+	finished = true;
 	while (next > threads)
 		pthread_join(*--next, NULL);
 	expect_no_leak(warm);
