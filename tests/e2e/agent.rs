@@ -89,6 +89,20 @@ fn another_user_can_neither_connect_nor_pose_as_it() {
 }
 
 #[test]
+fn another_version_or_a_missing_executable_is_named() {
+    let host = Host::new();
+    let devinfo =
+        |before| host.ferroce(&format!("env FERROCE_LOG=warn {before} ibv_devinfo")).run();
+    devinfo("FERROCE_AGENT=/nowhere").expect("cannot start the agent \"/nowhere\": No such file");
+
+    let program = compile("agent/stranger");
+    let mut outdated = host.program(&format!("{program} outdated {NOBODY}")).spawn();
+    outdated.wait_ready(Ready::Script("grep -q @ferroce/ /proc/net/unix"));
+    devinfo("").expect("the running agent is \"ferroce 0.0\" and this is \"ferroce ");
+    outdated.succeeds();
+}
+
+#[test]
 fn without_netdev_no_network_socket_is_bound_or_connected() {
     let host = Host::new();
     let mut server = host.ferroce("rping -s -a 0.0.0.0").spawn();

@@ -1,6 +1,8 @@
 //! rdma_cm's own behaviour: its API, its scale, faults, and the kernel's CM as a peer.
 
-use ferroce_tests::{Guest, Host, Kernel, Link, Ready, Release, compile, pair, wait_until};
+use ferroce_tests::{
+    Guest, Host, Kernel, Link, Process, Ready, Release, Signal, compile, pair, wait_until,
+};
 
 pub const LISTENING: Ready = Ready::Script("ferroce status | grep -q LISTENING");
 const LISTENING_IN_THE_KERNEL: Ready = Ready::Script("rdma resource show cm_id | grep -q LISTEN");
@@ -42,6 +44,28 @@ fn connections_survive_lost_and_repeated_messages() {
         client.ferroce(&format!("{tool} -s {}", server.address())),
     );
     assert!(server.dropped() > 0 && client.dropped() > 0);
+}
+
+#[test]
+fn a_launchs_faults_strike_its_cm_messages() {
+    let host = Host::new();
+    let mut server = host.ferroce("rping -s").spawn();
+    server.wait_ready(LISTENING);
+    let mut client = host.ferroce("rping -c -a 127.0.0.1").option("--fault drop=100%").spawn();
+    client.wait_ready(Ready::Script("ferroce status | grep -q 'injected  *[3-9]'"));
+    assert!(!host.program("ferroce status").succeeds().contains("RTS"));
+}
+
+#[test]
+fn a_stopped_server_is_waited_for_beyond_the_timeout() {
+    let host = Host::new();
+    let mut server = host.ferroce("rping -s -C 1").spawn();
+    server.wait_ready(LISTENING);
+    server.signal(Signal::STOP);
+    let client = host.ferroce("rping -c -C 1 -V -v -a 127.0.0.1").spawn();
+    std::thread::sleep(std::time::Duration::from_secs(22));
+    server.signal(Signal::CONT);
+    Process::all_succeed([server, client])[1].expect("rdma-ping-0:");
 }
 
 #[test]

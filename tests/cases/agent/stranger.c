@@ -4,6 +4,7 @@
  *   stranger garbage UID    send nonsense, as that user; the agent must hang up and go on
  *   stranger connect UID    as another user: the agent must say nothing
  *   stranger pose UID       as another user: take the name; a client must hang up at once
+ *   stranger outdated UID   as that user: greet as another version; likewise
  */
 #include "harness.h"
 
@@ -70,21 +71,34 @@ static void connect_as_another(void)
 	CHECK(!next_packet(dial()), "the agent greeted another user");
 }
 
-static void pose(void)
+static int first_client(void)
 {
 	int listener = socket(AF_UNIX, SOCK_SEQPACKET, 0);
 
 	CHECK(!bind(listener, (struct sockaddr *)&name, name_length) && !listen(listener, 1),
 	      "listen: %s", strerror(errno));
-	int fd = accept(listener, NULL, NULL);
+	return accept(listener, NULL, NULL);
+}
 
-	CHECK(!next_packet(fd), "a client spoke to another user");
+static void pose(void)
+{
+	CHECK(!next_packet(first_client()), "a client spoke to another user");
+}
+
+static void outdated(void)
+{
+	static char greeting[] = "\0\013ferroce 0.0";
+	int fd = first_client();
+
+	send_with_descriptors(fd, greeting, sizeof(greeting) - 1, 0);
+	CHECK(!next_packet(fd), "a client spoke to another version");
 }
 
 static const struct test_case cases[] = {
 	CASE(garbage),
 	{ "connect", connect_as_another, 1 },
 	CASE(pose),
+	CASE(outdated),
 };
 
 int main(int argc, char **argv)

@@ -14,7 +14,7 @@ use super::Source;
 use crate::agent::socket::{Packet, is_errno};
 
 /// A client that falls this many messages behind is dropped.
-const MAX_WAITING: usize = 1 << 18;
+const MAX_WAITING: usize = 1 << 20;
 
 pub struct Outbox {
     socket: OwnedFd,
