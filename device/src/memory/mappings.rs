@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::ops::Range;
 use std::ptr;
+use std::sync::LazyLock;
 
 use kernel_abi::Errno;
 use rustix::fs::{Mode, OFlags};
@@ -15,6 +16,10 @@ use rustix::mm::{Advice, MsyncFlags, madvise, msync};
 /// Up to here, faulting the pages in is quicker than opening the list of mappings.
 const SMALL_RANGE: u64 = 64 << 10;
 
+/// Kernels before 5.14 refuse the advice, and emulators accept it without looking.
+static CAN_POPULATE: LazyLock<bool> =
+    LazyLock::new(|| populate(&(0..1), false) == Err(Errno::NOMEM));
+
 struct Mapping {
     range: Range<u64>,
     readable: bool,
@@ -23,16 +28,14 @@ struct Mapping {
 
 /// Fails with `EFAULT` unless every byte can be read, and written if `writable`.
 pub fn check(range: Range<u64>, writable: bool) -> Result<(), Errno> {
-    if range.is_empty()
-        || range.end - range.start <= SMALL_RANGE && populate(&range, writable).is_ok()
-    {
+    if range.is_empty() || range.end - range.start <= SMALL_RANGE && populates(&range, writable) {
         return Ok(());
     }
     let allowed = match first_gap(&range, writable) {
         Ok(gap) => gap.is_none(),
-        // No /proc, or no free descriptor. Kernels before 5.14 can then tell only what is mapped.
-        Err(_) if populate(&(0..0), writable).is_err() => is_mapped(&range),
-        Err(_) => populate(&range, writable).is_ok(),
+        // No /proc, or no free descriptor.
+        Err(_) if *CAN_POPULATE => populates(&range, writable),
+        Err(_) => is_mapped(&range),
     };
     if allowed {
         return Ok(());
@@ -48,12 +51,16 @@ pub fn check(range: Range<u64>, writable: bool) -> Result<(), Errno> {
 
 /// Faults the pages in, where the kernel can.
 pub fn prefetch(range: Range<u64>, writable: bool) -> Result<(), Errno> {
-    populate(&range, writable).or_else(|_| check(range, writable))
+    if populates(&range, writable) { Ok(()) } else { check(range, writable) }
 }
 
 fn pages_of(range: &Range<u64>) -> (*mut std::ffi::c_void, usize) {
     let start = range.start as usize & !(rustix::param::page_size() - 1);
     (ptr::without_provenance_mut(start), range.end as usize - start)
+}
+
+fn populates(range: &Range<u64>, writable: bool) -> bool {
+    *CAN_POPULATE && populate(range, writable).is_ok()
 }
 
 fn populate(range: &Range<u64>, writable: bool) -> rustix::io::Result<()> {
