@@ -4,12 +4,13 @@
  *   CASE_SERVER     the other copy's address; unset in the copy that listens
  *   CASE_TCP_PORT   where they meet (default 18515)
  *   CASE_TIMEOUT    the QPs' ACK timeout (default 17)
+ *   CASE_HOP_LIMIT  default 64, which the kernel puts in place of any other
  */
 #include "harness.h"
 #include <netdb.h>
 #include <netinet/tcp.h>
 
-enum { TRAFFIC_CLASS = 0x68, HOP_LIMIT = 33 };
+enum { TRAFFIC_CLASS = 0x68 };
 
 static int listener = -1, other = -1;
 
@@ -64,7 +65,7 @@ static inline void meet(void)
 	dev.route.dgid.global.subnet_prefix = swap(dev.gid.global.subnet_prefix);
 	dev.route.dgid.global.interface_id = swap(dev.gid.global.interface_id);
 	dev.route.traffic_class = TRAFFIC_CLASS;
-	dev.route.hop_limit = HOP_LIMIT;
+	dev.route.hop_limit = setting("CASE_HOP_LIMIT", 64);
 }
 
 static inline struct end meet_with(struct options options)

@@ -218,7 +218,8 @@ static void check_grh(const uint8_t *grh, const union ibv_gid *source)
 
 	CHECK(ipv4 ? !memcmp(grh + 32, source->raw + 12, 4) : !memcmp(grh + 8, source->raw, 16),
 	      "the GRH names another source");
-	CHECK(class == TRAFFIC_CLASS && hops == HOP_LIMIT, "the GRH has class %#x, %d hops", class, hops);
+	CHECK(class == TRAFFIC_CLASS && hops == dev.route.hop_limit,
+	      "the GRH has class %#x, %d hops", class, hops);
 }
 
 /*

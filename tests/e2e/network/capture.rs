@@ -47,7 +47,7 @@ fn packets_on_the_wire_are_well_formed() {
         let mut recorder = a.program(record).as_root().spawn();
         recorder.wait_ready(Ready::Printed("listening on"));
         meet([a, b], &traffic(ALL_SERVICES), |command| {
-            command.option("--pkeys 0x8123").env("CASE_ROUNDS", "1")
+            command.option("--pkeys 0x8123").env("CASE_ROUNDS", "1").env("CASE_HOP_LIMIT", "33")
         });
         recorder.signal(Signal::INT);
         recorder.succeeds();
