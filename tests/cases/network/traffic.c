@@ -2,7 +2,7 @@
  * Traffic between two copies of this program, in both directions at once, with every byte checked.
  *
  *   CASE_ROUNDS     batches of requests per connection (default 2)
- *   CASE_LOSSY      unreliable messages may go missing
+ *   CASE_LOSSY      messages may go missing, but this many of 50 must arrive
  */
 #include "meeting.h"
 #include <arpa/inet.h>
@@ -275,7 +275,7 @@ static void expect_delivery(struct end *e, struct ibv_send_wr model)
 	unsigned total = 50, arrived = exchange_unreliably(e, model, total);
 
 	note("%u of %u arrived", arrived, total);
-	CHECK(arrived >= (getenv("CASE_LOSSY") ? total / 4 : total), "only %u arrived", arrived);
+	CHECK(arrived >= setting("CASE_LOSSY", total), "only %u arrived", arrived);
 }
 
 static struct end unreliable_end(enum ibv_qp_type type)

@@ -32,7 +32,7 @@ fn each_fault_happens_and_reliable_data_stays_exact() {
 fn unreliable_messages_are_lost_but_never_damaged() {
     on_both_links(|hosts| {
         let outputs = meet(hosts, &traffic("uc ud"), |command| {
-            command.option("--fault drop=5%,corrupt=5%,seed=3").env("CASE_LOSSY", "1")
+            command.option("--fault drop=5%,corrupt=5%,seed=3").env("CASE_LOSSY", "12")
         });
         assert!(["uc:", "ud:"].iter().all(|case| outputs[0].number_after(case) < 50.0));
     });
@@ -49,8 +49,8 @@ fn total_loss_exhausts_the_retries() {
 fn only_the_launch_that_asks_has_faults() {
     on_both_links(|[a, b]| {
         let words = traffic("ud");
-        let server = a.ferroce(&words).option("--fault drop=30%").env("CASE_LOSSY", "1");
-        let client = b.ferroce(&words).env("CASE_SERVER", a.address()).env("CASE_LOSSY", "1");
+        let server = a.ferroce(&words).option("--fault drop=30%").env("CASE_LOSSY", "12");
+        let client = b.ferroce(&words).env("CASE_SERVER", a.address()).env("CASE_LOSSY", "12");
         let [faulty, clean] = ferroce_tests::pair(server, ferroce_tests::Ready::VERBS_TOOL, client);
         assert!(faulty.number_after("ud:") == 50.0 && clean.number_after("ud:") < 45.0);
     });

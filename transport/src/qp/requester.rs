@@ -362,13 +362,18 @@ impl Requester {
         if psn == self.oldest.psn {
             return;
         }
-        let newest = match packet.checked_sub(1) {
-            Some(packet) => Some((place, packet)),
-            None => host.request(place - 1).map(|last| (place - 1, packets(&last, attributes) - 1)),
+        let place = if packet == 0 { place - 1 } else { place };
+        let Some(request) = host.request(place) else { return };
+        let end = if packet == 0 { packets(&request, attributes) } else { packet };
+        // A READ is asked for all that it lacks: the kernel's rxe forgets what a repeat leaves out.
+        let count = match request.work {
+            Work::Remote(Operation::Read) => (end - 1) % (1 << attributes.read_part_shift) + 1,
+            _ => 1,
         };
-        let newest = newest.map(|(place, packet)| Cursor { place, packet, psn: psn - 1 });
-        let oldest = (oldest_too && psn - 1 != self.oldest.psn).then_some(self.oldest);
-        for cursor in oldest.into_iter().chain(newest) {
+        let count = count.min(psn.since(self.oldest.psn));
+        let newest = Cursor { place, packet: end - count, psn: psn - count };
+        let oldest = (oldest_too && newest.psn != self.oldest.psn).then_some(self.oldest);
+        for cursor in oldest.into_iter().chain([newest]) {
             if let Some(request) = host.request(cursor.place)
                 && let Work::Remote(operation) = request.work
             {

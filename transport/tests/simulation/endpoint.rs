@@ -1,13 +1,13 @@
 //! The queues and the memory around a queue pair.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use ferroce_transport::qp::{
     Arrival, Atomic, Event, Fault, Host, Refusal, Request, Right, Signal, Silence, Sink, Source,
     State, Status,
 };
-use wire::{Extra, Header, Psn, Remote, padding};
+use wire::{Extra, Header, Operation, Psn, Remote, padding};
 
 use crate::network::Network;
 
@@ -49,6 +49,8 @@ pub struct Endpoint {
     pub local_requests: usize,
     pub events: Vec<Event>,
     pub state: State,
+    /// The length last asked for of each READ, by the PSN at which it ends.
+    asked: HashMap<u32, u32>,
 }
 
 impl Endpoint {
@@ -72,6 +74,7 @@ impl Endpoint {
             local_requests: 0,
             events: Vec::new(),
             state: State::Reset,
+            asked: HashMap::new(),
         }
     }
 
@@ -123,6 +126,12 @@ impl Host for Endpoint {
     fn send(&mut self, header: &Header, source: Source) -> Result<(), Refusal> {
         if !self.outgoing.has_room(self.now) {
             return Err(Refusal::Full);
+        }
+        if header.opcode.operation() == Operation::Read {
+            let length = header.remote.length;
+            let end = header.psn + length.div_ceil(256).max(1);
+            let before = self.asked.insert(end.get(), length).unwrap_or(length);
+            assert!(length <= before, "the kernel's rxe ignores a READ that asks for more again");
         }
         let payload: &[u8] = match source {
             Source::Nothing => &[],
