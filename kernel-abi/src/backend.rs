@@ -111,10 +111,10 @@ pub trait Doorbell: Send + Sync {
 
 /// Lets a device work in the thread that polls.
 pub trait Progress: Send + Sync {
-    /// The completion queue is empty, and unlocked; it is looked at again afterwards.
-    fn progress(&self);
-    /// A poll found completions without the device's help. This must not block.
-    fn note_poll(&self);
+    /// Returns how many completions the queue has been given so far, which wraps. If that is still
+    /// `drained_at`, the count when it was last emptied, it is empty and its lock can be spared.
+    /// It is called with no queue locked.
+    fn progress(&self, drained_at: u32) -> u32;
 }
 
 /// The answer to `ibv_query_device_ex`.

@@ -1,5 +1,7 @@
 //! A queue pair's state, shared between the threads that post and the device.
 
+use std::sync::OnceLock;
+
 use crate::sync::{AtomicU32, Ordering, fence};
 use crate::verbs::QpState;
 
@@ -7,36 +9,49 @@ use crate::verbs::QpState;
 ///
 /// Receive queues have no doorbell, so a receive that races the move to ERR needs a handshake.
 /// The device calls [`set`](Self::set) and then drains the ring; the poster publishes and then
-/// calls [`failed_after_post`](Self::failed_after_post). Each has a full fence in between, so at
-/// least one sees the other's store.
-#[derive(Debug, Default)]
-pub struct StateCell(AtomicU32);
+/// calls [`failed_after_post`](Self::failed_after_post). At least one sees the other's store,
+/// because `set` waits for a poster that holds the queue's lock, and one that takes no lock fences.
+#[derive(Default)]
+pub struct StateCell {
+    state: AtomicU32,
+    wait_for_poster: OnceLock<Box<dyn Fn() + Send + Sync>>,
+}
 
 impl StateCell {
+    /// `wait` must return once the thread that holds the receive queue's lock has let go.
+    pub fn guard_receives(&self, wait: impl Fn() + Send + Sync + 'static) {
+        self.wait_for_poster.get_or_init(|| Box::new(wait));
+    }
+
     pub fn set(&self, state: QpState) {
-        self.0.store(state as u32, Ordering::Release);
+        self.state.store(state as u32, Ordering::Release);
         fence(Ordering::SeqCst);
+        if let (QpState::Error, Some(wait)) = (state, self.wait_for_poster.get()) {
+            wait();
+        }
     }
 
     pub fn get(&self) -> QpState {
-        QpState::try_from(self.0.load(Ordering::Acquire)).unwrap_or(QpState::Error)
+        QpState::try_from(self.state.load(Ordering::Acquire)).unwrap_or(QpState::Error)
     }
 
     /// RTS and every later state queue sends, if only to flush them.
     #[inline]
     pub fn accepts_sends(&self) -> bool {
-        self.0.load(Ordering::Relaxed) >= QpState::Rts as u32
+        self.state.load(Ordering::Relaxed) >= QpState::Rts as u32
     }
 
     #[inline]
     pub fn accepts_receives(&self) -> bool {
-        self.0.load(Ordering::Relaxed) != QpState::Reset as u32
+        self.state.load(Ordering::Relaxed) != QpState::Reset as u32
     }
 
     /// Whether receives that were just published need the device's attention to be flushed.
     #[inline]
-    pub fn failed_after_post(&self) -> bool {
-        fence(Ordering::SeqCst);
-        self.0.load(Ordering::Relaxed) == QpState::Error as u32
+    pub fn failed_after_post(&self, took_lock: bool) -> bool {
+        if !took_lock {
+            fence(Ordering::SeqCst);
+        }
+        self.state.load(Ordering::Relaxed) == QpState::Error as u32
     }
 }

@@ -6,15 +6,10 @@ use kernel_abi::Result;
 use kernel_abi::backend::{Cq, CqInit};
 
 use super::{Context, Kind, Object, failed, limits};
-use crate::progress::CqPoller;
 use crate::queues::{CompletionQueue, EventSource};
 use crate::sys::{EventQueue, files};
 
-#[derive(Clone)]
-pub struct CqObject {
-    pub queue: Arc<CompletionQueue>,
-    pub poller: Arc<CqPoller>,
-}
+pub type CqObject = Arc<CompletionQueue>;
 
 pub fn check_size(verb: &str, entries: u32) -> Result<()> {
     let most = limits::MAX_CQES;
@@ -40,21 +35,21 @@ impl Context {
             None => Err(refused!(BADF, "create_cq: descriptor {fd} is not a completion channel")),
         };
         let channel = init.channel.map(open_channel).transpose()?;
-        let (events, platform) = (self.events_of(init.user_handle), self.device.platform.clone());
-        let (queue, ring) = CompletionQueue::new(init, channel, events, platform)?;
-        let poller = Arc::new(CqPoller::new(self.device.lanes.clone()));
-        let cq = Object::Cq(CqObject { queue: Arc::new(queue), poller: poller.clone() });
+        let events = self.events_of(init.user_handle);
+        let (queue, ring) = CompletionQueue::new(init, channel, events, &self.device)?;
+        let queue = Arc::new(queue);
+        let cq = Object::Cq(queue.clone());
         let handle = self.live_objects("create_cq")?.insert(self.id, Kind::Cq, &[], || Ok(cq))?;
-        Ok(Cq { handle, ring, progress: Some(poller) })
+        Ok(Cq { handle, ring, progress: Some(queue) })
     }
 
     /// Queues that share a CQ share a lane, so that one poll serves them all.
     pub(super) fn choose_lane(&self, verb: &'static str, cqs: &[Option<&CqObject>]) -> Result<u8> {
-        let lane = match cqs.iter().flatten().find_map(|cq| cq.poller.first_lane()) {
+        let lane = match cqs.iter().flatten().find_map(|cq| cq.lanes().next()) {
             Some(lane) => lane,
             None => self.device.lanes.assign(&self.device.platform).map_err(failed(verb))?,
         };
-        cqs.iter().flatten().for_each(|cq| cq.poller.add_lane(lane));
+        cqs.iter().flatten().for_each(|cq| cq.add_lane(lane));
         Ok(lane)
     }
 }

@@ -90,7 +90,7 @@ impl Context {
     fn release(&self, object: Object) -> CqEvents {
         let asynchronous = match object {
             Object::Pd | Object::Ah => 0,
-            Object::Cq(cq) => return cq.queue.close(),
+            Object::Cq(cq) => return cq.close(),
             Object::Srq(srq) => self.release_srq(&srq),
             Object::Qp(qp) => self.release_qp(&qp),
             Object::XrcQp(qp) => {
@@ -225,14 +225,14 @@ impl Backend for Context {
 
     fn resize_cq(&self, cq: Handle, entries: u32, ring: &mut Consumer<Cqe>) -> Result<()> {
         cq::check_size("resize_cq", entries)?;
-        let queue = self.objects().cq(self.id, cq)?.queue.clone();
+        let queue = self.objects().cq(self.id, cq)?.clone();
         queue.resize(entries, ring)
     }
 
     fn notify_cq(&self, cq: Handle, solicited_only: bool) -> Result<()> {
         let cq = self.objects().cq(self.id, cq)?.clone();
-        if cq.queue.arm(solicited_only) {
-            cq.poller.hand_over(&self.device.platform);
+        if cq.arm(solicited_only) {
+            cq.hand_over(&self.device.platform);
         }
         Ok(())
     }

@@ -54,11 +54,10 @@ impl Context {
         cap.max_send_wr = send.capacity();
         cap.max_inline_data = (send.tail_bytes() as u32).min(MAX_INLINE);
         let signals_all = init.signal_all;
-        let sends =
-            send_cq.as_ref().map(|cq| SendQueue { ring, cq: cq.queue.clone(), signals_all });
+        let sends = send_cq.as_ref().map(|cq| SendQueue { ring, cq: cq.clone(), signals_all });
 
         let (mut recv, mut receives) = (None, None);
-        if let Some(cq) = recv_cq.as_ref().map(|cq| cq.queue.clone()) {
+        if let Some(cq) = recv_cq.clone() {
             receives = Some(if let Some(srq) = init.srq {
                 let srq = objects.srq(self.id, srq)?;
                 if srq.xrc.is_some() {

@@ -45,7 +45,7 @@ impl Context {
         let handle = objects.insert(self.id, Kind::Srq, &uses, || {
             if let Some((domain, cq)) = domain.zip(completions) {
                 let lane = self.choose_lane("create_srq", &[Some(&cq)])?;
-                let srq = XrcSrq::new(domain, queue.clone(), cq.queue);
+                let srq = XrcSrq::new(domain, queue.clone(), cq);
                 let number = self.device.lanes.get(lane).command(|engine| engine.add_xrc_srq(srq));
                 xrc = Some((lane, number.map_err(failed("create_srq"))?));
             }

@@ -38,6 +38,13 @@ const TICK_PER_TIMER: Duration = Duration::from_nanos(200);
 const WAITER_TICK: Duration = Duration::from_millis(1);
 /// Empty passes that an ACK waits for the program's reply.
 const REPLY_PATIENCE: u8 = 3;
+/// A thread reads the ACK words once in so many empty polls...
+const ACK_INTERVAL: u32 = 4;
+/// ...but in a conversation only after this many: the reply will bring the ACK, and a look would
+/// take the word's cache line from the peer just before it needs it.
+const REPLY_POLLS: u32 = 128;
+/// A conversation has ended when this many ACKs have come without a reply.
+const LONE_ACKS: u8 = 2;
 
 pub struct Engine {
     lane: u8,
@@ -45,6 +52,8 @@ pub struct Engine {
     socket: Option<udp::Receiver>,
     qps: Qps,
     reply_patience: u8,
+    /// Counts down from [`LONE_ACKS`].
+    conversation: u8,
     next_tick: Instant,
 }
 
@@ -131,6 +140,7 @@ impl Engine {
             socket,
             qps,
             reply_patience: 0,
+            conversation: 0,
             next_tick: Instant::now(),
         })
     }
@@ -158,10 +168,14 @@ impl Engine {
     }
 
     /// One pass for a thread that polls, and will probably reply to a message that it finds.
+    #[inline(never)]
     pub fn poll(&mut self) -> Work {
         let work = self.pass();
         self.reply_patience = match self.qps.common.arrivals {
-            1 => REPLY_PATIENCE,
+            1 => {
+                self.conversation = LONE_ACKS;
+                REPLY_PATIENCE
+            }
             _ if work.steps > 0 => 0,
             _ => self.reply_patience.saturating_sub(1),
         };
@@ -193,10 +207,18 @@ impl Engine {
         self.end_turn(false);
     }
 
+    #[inline]
+    pub fn is_ack_due(&self, empty_polls: u32) -> bool {
+        empty_polls.is_multiple_of(ACK_INTERVAL)
+            && empty_polls >= if self.conversation > 0 { REPLY_POLLS } else { ACK_INTERVAL }
+    }
+
     /// Reads the ACKs that came without a record.
+    #[inline(never)]
     pub fn collect_acks(&mut self) -> u32 {
         let count = self.take_latest_acks();
         if count > 0 {
+            self.conversation = self.conversation.saturating_sub(1);
             self.end_turn(false);
         }
         count

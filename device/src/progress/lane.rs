@@ -65,6 +65,11 @@ impl Lane {
         self.engine.lock().as_mut().map(run)
     }
 
+    /// Keeps the engine from running.
+    pub fn hold(&self) -> impl Sized {
+        self.engine.lock()
+    }
+
     /// Also `None` if another thread is at work here.
     pub fn try_with<R>(&self, run: impl FnOnce(&mut Engine) -> R) -> Option<R> {
         self.engine.try_lock()?.as_mut().map(run)

@@ -14,5 +14,4 @@ use std::sync::atomic;
 
 pub use armed::Armed;
 pub use lane::{Lane, Lanes, QpDoorbell};
-pub use poller::CqPoller;
 pub use wakeup::{Wakeup, kick};

@@ -1,56 +1,24 @@
 //! What a thread does for the device when it polls a CQ.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use kernel_abi::backend::Progress;
 
+use super::Lane;
 use super::pacing::Pace;
-use super::{Lane, Lanes};
 use crate::engine::Work;
 use crate::platform::Platform;
+use crate::queues::CompletionQueue;
 
 /// Every so many polls the thread reads the clock, and does what is too dear for each one.
 const CHORES_INTERVAL: u32 = 32;
-/// After so many empty polls no reply is coming to bring an ACK, so the ACK's own word is read.
-const REPLY_POLLS: u32 = 24;
-const ACK_INTERVAL: u32 = 8;
 /// Looking at a reader's position costs the reader a cache miss, so only an idle thread does it.
 const WATCH_AFTER: Duration = Duration::from_micros(1);
 /// Every so many rounds of chores the thread looks whether other threads' lanes are still polled.
 const ADOPTION_INTERVAL: u32 = 64;
 
-pub struct CqPoller {
-    lanes: Arc<Lanes>,
-    /// A bit for each lane that has a QP of this CQ.
-    members: AtomicU32,
-}
-
-impl CqPoller {
-    pub fn new(lanes: Arc<Lanes>) -> Self {
-        Self { lanes, members: AtomicU32::new(0) }
-    }
-
-    pub fn first_lane(&self) -> Option<u8> {
-        self.members().next()
-    }
-
-    pub fn add_lane(&self, lane: u8) {
-        self.members.fetch_or(1 << lane, Relaxed);
-    }
-
-    #[inline]
-    fn members(&self) -> impl Iterator<Item = u8> {
-        let mut members = self.members.load(Relaxed);
-        std::iter::from_fn(move || {
-            let lane = (members != 0).then(|| members.trailing_zeros() as u8);
-            members &= members.wrapping_sub(1);
-            lane
-        })
-    }
-
+impl CompletionQueue {
     /// The program is about to sleep until an event: from here on the helper takes over.
     pub fn hand_over(&self, platform: &Platform) {
         platform.wakeup.watch(platform.port.netdev().is_some());
@@ -118,34 +86,36 @@ fn note_work(lane: &Lane, work: Work) {
     }
 }
 
-impl Progress for CqPoller {
-    fn progress(&self) {
-        for lane in self.members().map(|lane| self.lanes.get(lane)) {
-            let polls = lane.activity.polls.add(1);
-            let empty_polls = polls.wrapping_sub(lane.activity.busy_at.load(Relaxed));
-            let work = lane.with(|engine| {
-                let mut work = if engine.may_have_work() { engine.poll() } else { Work::default() };
-                if empty_polls >= REPLY_POLLS && empty_polls.is_multiple_of(ACK_INTERVAL) {
-                    work.steps += engine.collect_acks();
+impl Progress for CompletionQueue {
+    fn progress(&self, drained_at: u32) -> u32 {
+        let is_empty = self.pushed() == drained_at;
+        for lane in self.lanes().map(|lane| self.lanes.get(lane)) {
+            let activity = &lane.activity;
+            let polls = activity.polls.add(1);
+            let has_chores = polls.is_multiple_of(CHORES_INTERVAL);
+            if !is_empty {
+                activity.busy_at.store(polls, Relaxed);
+                if !has_chores {
+                    activity.harvests.add(1);
+                    continue;
                 }
-                work
-            });
-            note_work(lane, work.unwrap_or_default());
-            if polls.is_multiple_of(CHORES_INTERVAL) {
+            }
+            let empty_polls = polls.wrapping_sub(activity.busy_at.load(Relaxed));
+            lane.with(
+                #[inline(always)]
+                |engine| {
+                    if engine.may_have_work() {
+                        note_work(lane, engine.poll());
+                    }
+                    if engine.is_ack_due(empty_polls) {
+                        note_work(lane, Work { steps: engine.collect_acks(), ..Work::default() });
+                    }
+                },
+            );
+            if has_chores {
                 self.do_chores(lane, polls);
             }
         }
-    }
-
-    fn note_poll(&self) {
-        let Some(lane) = self.first_lane().map(|lane| self.lanes.get(lane)) else { return };
-        let polls = lane.activity.polls.get().wrapping_add(1);
-        lane.activity.busy_at.store(polls, Relaxed);
-        if polls.is_multiple_of(CHORES_INTERVAL) {
-            self.progress();
-        } else {
-            lane.activity.polls.add(1);
-            lane.activity.harvests.add(1);
-        }
+        self.pushed()
     }
 }

@@ -1,26 +1,33 @@
 //! A completion queue, as the lanes fill it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Duration;
 
 use kernel_abi::Result;
 use kernel_abi::backend::{CqEvents, CqInit};
-use kernel_abi::lock::SpinLock;
 use kernel_abi::ring::{self, Consumer, Producer};
 use kernel_abi::rxe::{Cqe, Wc};
 use kernel_abi::verbs::EventType;
 use rustix::time::{ClockId, clock_gettime};
 
+use super::lane_lock::LaneLock;
 use super::{AsyncEvents, EventSource};
+use crate::Device;
 use crate::platform::Platform;
+use crate::progress::Lanes;
 
 pub struct CompletionQueue {
-    state: SpinLock<State>,
+    state: LaneLock<State>,
+    /// How many completions there have been.
+    pushed: AtomicU32,
     timestamps: bool,
     ignores_overrun: bool,
     channel: Option<EventSource<u64>>,
     events: AsyncEvents,
     platform: Arc<Platform>,
+    pub lanes: Arc<Lanes>,
 }
 
 struct State {
@@ -51,23 +58,53 @@ impl CompletionQueue {
         init: &CqInit,
         channel: Option<EventSource<u64>>,
         events: AsyncEvents,
-        platform: Arc<Platform>,
+        device: &Device,
     ) -> Result<(Self, Consumer<Cqe>)> {
         let (ring, consumer) = ring::anonymous(init.entries, 0)?;
-        let state = SpinLock::new(State { ring, notify: Notify::Never, has_overrun: false });
-        let (timestamps, ignores_overrun) = (init.timestamps, init.ignore_overrun);
-        Ok((Self { state, timestamps, ignores_overrun, channel, events, platform }, consumer))
+        let queue = Self {
+            state: LaneLock::new(State { ring, notify: Notify::Never, has_overrun: false }),
+            pushed: AtomicU32::new(0),
+            timestamps: init.timestamps,
+            ignores_overrun: init.ignore_overrun,
+            channel,
+            events,
+            platform: device.platform.clone(),
+            lanes: device.lanes.clone(),
+        };
+        Ok((queue, consumer))
     }
 
-    /// An error completion counts as solicited.
+    /// The lanes that have queues which complete here.
+    #[inline(always)]
+    pub fn lanes(&self) -> impl Iterator<Item = u8> + use<> {
+        let mut users = self.state.users();
+        std::iter::from_fn(move || {
+            let lane = (users != 0).then(|| users.trailing_zeros() as u8);
+            users &= users.wrapping_sub(1);
+            lane
+        })
+    }
+
+    pub fn add_lane(&self, lane: u8) {
+        self.state.add_user(&self.lanes, lane);
+    }
+
+    /// All of these are in the ring, or have been.
+    #[inline(always)]
+    pub fn pushed(&self) -> u32 {
+        self.pushed.load(Acquire)
+    }
+
+    /// For an engine. An error completion counts as solicited.
     #[inline(always)]
     pub fn push(&self, wc: Wc, solicited: bool) -> std::result::Result<(), Overrun> {
         let timestamp = if self.timestamps { clock().as_nanos() as u64 } else { 0 };
-        let mut state = self.state.lock();
+        let mut state = self.state.lock_in_lane();
         if state.has_overrun || !state.ring.push(Cqe { wc, timestamp }) {
             return self.overrun(&mut state);
         }
         state.ring.publish();
+        self.pushed.store(self.pushed.load(Relaxed).wrapping_add(1), Release);
         if state.notify >= if solicited { Notify::Solicited } else { Notify::Any } {
             state.notify = Notify::Never;
             drop(state);
@@ -100,35 +137,37 @@ impl CompletionQueue {
         if self.channel.is_none() {
             return false;
         }
-        let mut state = self.state.lock();
-        if state.notify == Notify::Never {
-            self.platform.wakeup.count_armed_cq();
-        }
-        state.notify =
-            state.notify.max(if solicited_only { Notify::Solicited } else { Notify::Any });
+        let asked = if solicited_only { Notify::Solicited } else { Notify::Any };
+        self.state.with(&self.lanes, |state| {
+            if state.notify == Notify::Never {
+                self.platform.wakeup.count_armed_cq();
+            }
+            state.notify = state.notify.max(asked);
+        });
         true
     }
 
     pub fn resize(&self, entries: u32, consumer: &mut Consumer<Cqe>) -> Result<()> {
         let (mut ring, new_consumer) = ring::anonymous(entries, 0)?;
-        let mut state = self.state.lock();
-        let waiting = consumer.refresh();
-        if waiting > entries {
-            return Err(refused!(
-                INVAL,
-                "resize_cq: it holds {waiting} completions, above {entries}"
-            ));
-        }
-        consumer.move_into(&mut ring)?;
-        let old = std::mem::replace(&mut state.ring, ring);
-        drop(state);
-        drop(old);
+        self.state.with(&self.lanes, |state| {
+            let held = consumer.refresh();
+            if held > entries {
+                return Err(refused!(
+                    INVAL,
+                    "resize_cq: it holds {held} completions, above {entries}"
+                ));
+            }
+            consumer.move_into(&mut ring)?;
+            std::mem::swap(&mut state.ring, &mut ring);
+            Ok(())
+        })?;
         *consumer = new_consumer;
         Ok(())
     }
 
     pub fn close(&self) -> CqEvents {
-        if std::mem::replace(&mut self.state.lock().notify, Notify::Never) != Notify::Never {
+        let disarm = |state: &mut State| std::mem::replace(&mut state.notify, Notify::Never);
+        if self.state.with(&self.lanes, disarm) != Notify::Never {
             self.platform.wakeup.count_disarmed_cq();
         }
         let completion = self.channel.as_ref().map_or(0, |channel| channel.close());

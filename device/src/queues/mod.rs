@@ -2,6 +2,7 @@
 
 mod completion;
 mod events;
+mod lane_lock;
 mod receive;
 mod send;
 

@@ -70,14 +70,24 @@ fn loom_entries_can_be_withdrawn_while_others_arrive() {
 
 #[test]
 fn loom_a_receive_that_races_the_error_is_flushed() {
-    loom::model(|| {
+    [false, true].into_iter().for_each(receive_races_error);
+}
+
+fn receive_races_error(takes_lock: bool) {
+    loom::model(move || {
         let (mut producer, mut consumer) = anonymous(1, 0).unwrap();
-        let state = Arc::new(StateCell::default());
+        let (state, lock) = (Arc::new(StateCell::default()), Arc::new(loom::sync::Mutex::new(())));
+        if takes_lock {
+            let lock = lock.clone();
+            state.guard_receives(move || drop(lock.lock()));
+        }
         let poster = thread::spawn({
             let state = state.clone();
             move || {
+                let held = takes_lock.then(|| lock.lock());
                 post(&mut producer, 1);
-                state.failed_after_post()
+                drop(held);
+                state.failed_after_post(takes_lock)
             }
         });
         state.set(QpState::Error);

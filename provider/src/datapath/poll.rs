@@ -8,12 +8,14 @@
 use std::ffi::c_int;
 use std::hint::black_box;
 use std::mem::{self, ManuallyDrop};
+use std::sync::atomic::Ordering::Relaxed;
 
 use kernel_abi::kernel::Repair;
 use kernel_abi::lock::SpinGuard;
 use kernel_abi::ring::Consumer;
 use kernel_abi::rxe::{Cqe, Wc};
 
+use super::refusal::Refusal;
 use crate::boundary::guard;
 use crate::objects::Cq;
 
@@ -23,57 +25,86 @@ type Locked<'a> = SpinGuard<'a, Consumer<Cqe>>;
 pub unsafe extern "C" fn poll_cq(cq: &Cq, most: c_int, out: *mut Wc) -> c_int {
     // SAFETY: `out` is as the module says.
     unsafe {
+        if cq.progress.is_some() {
+            return drive_and_poll(cq, most, out);
+        }
         match cq.ring.try_lock() {
-            Some(ring) => poll::<true>(cq, ring, most, out),
-            None => lock_and_poll::<true>(cq, most, out),
+            Some(ring) => poll(cq, ring, most, out),
+            None => lock_and_poll(cq, most, out),
         }
     }
 }
 
 #[inline(never)]
-unsafe extern "C" fn lock_and_poll<const FIRST: bool>(cq: &Cq, most: c_int, out: *mut Wc) -> c_int {
+unsafe extern "C" fn lock_and_poll(cq: &Cq, most: c_int, out: *mut Wc) -> c_int {
     match cq.ring.lock() {
         // SAFETY: `out` is as the module says.
-        Ok(ring) => unsafe { poll::<FIRST>(cq, ring, most, out) },
+        Ok(ring) => unsafe { poll(cq, ring, most, out) },
         Err(refusal) => -refusal.report("ibv_poll_cq", None),
     }
 }
 
-/// One look at the ring. A device that works in the polling thread hears of the `FIRST`.
+#[inline(never)]
+unsafe extern "C" fn drive_and_poll(cq: &Cq, most: c_int, out: *mut Wc) -> c_int {
+    match drive_device(cq, most.max(0) as u32) {
+        // SAFETY: `out` is as the module says.
+        Ok(Some(ring)) => unsafe { poll(cq, ring, most, out) },
+        Ok(None) => 0,
+        Err(refusal) => -refusal.report("ibv_poll_cq", None),
+    }
+}
+
+/// Gives a device that works in the polling thread its turn. Locks the ring unless it is known to
+/// be empty; the caller must then take `wanted` completions, or all.
 #[inline(always)]
-unsafe fn poll<const FIRST: bool>(cq: &Cq, mut ring: Locked, most: c_int, out: *mut Wc) -> c_int {
+pub(super) fn drive_device(cq: &Cq, wanted: u32) -> Result<Option<Locked<'_>>, Refusal> {
+    let Some(device) = cq.progress.as_ref().filter(|_| cq.ring.is_usable()) else {
+        return cq.ring.lock().map(Some);
+    };
+    loop {
+        let drained_at = cq.drained_at.load(Relaxed);
+        let pushed = guard(drained_at, || device.progress(drained_at));
+        if pushed == drained_at {
+            return Ok(None);
+        }
+        let mut ring = cq.ring.lock()?;
+        let waiting = ring.refresh();
+        if waiting <= wanted {
+            cq.drained_at.store(pushed, Relaxed);
+        }
+        // If it was emptied some other way, the device has not had its turn yet.
+        if waiting > 0 {
+            return Ok(Some(ring));
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn poll(cq: &Cq, mut ring: Locked, most: c_int, out: *mut Wc) -> c_int {
     let waiting = ring.refresh();
     // SAFETY: `out` is as the module says, and the lock passes to `deliver_many`.
     unsafe {
         if waiting == 0 || most <= 0 {
-            drop(ring);
-            return if FIRST && cq.progress.is_some() { drive_device(cq, most, out) } else { 0 };
+            return 0;
         }
         if waiting == 1 || most == 1 {
-            return deliver::<FIRST>(cq, ring, 1, out);
+            return deliver(cq, ring, 1, out);
         }
         mem::forget(ring);
-        deliver_many::<FIRST>(cq, waiting.min(most as u32), out)
+        deliver_many(cq, waiting.min(most as u32), out)
     }
-}
-
-#[inline(never)]
-unsafe extern "C" fn drive_device(cq: &Cq, most: c_int, out: *mut Wc) -> c_int {
-    guard((), || cq.progress.iter().for_each(|device| device.progress()));
-    // SAFETY: `out` is as the module says.
-    unsafe { lock_and_poll::<false>(cq, most, out) }
 }
 
 /// Takes over the queue's lock from the caller.
 #[inline(never)]
-unsafe extern "C" fn deliver_many<const FIRST: bool>(cq: &Cq, count: u32, out: *mut Wc) -> c_int {
+unsafe extern "C" fn deliver_many(cq: &Cq, count: u32, out: *mut Wc) -> c_int {
     // SAFETY: the caller has forgotten its guard, and `out` is as the module says.
-    unsafe { deliver::<FIRST>(cq, ManuallyDrop::into_inner(cq.ring.resume()), count, out) }
+    unsafe { deliver(cq, ManuallyDrop::into_inner(cq.ring.resume()), count, out) }
 }
 
 /// Copies `count` waiting completions out, unlocks, and repairs those of the kernel.
 #[inline(always)]
-unsafe fn deliver<const FIRST: bool>(cq: &Cq, mut ring: Locked, count: u32, out: *mut Wc) -> c_int {
+unsafe fn deliver(cq: &Cq, mut ring: Locked, count: u32, out: *mut Wc) -> c_int {
     let mut next = out;
     // SAFETY: `out` is as the module says.
     ring.take(count, |cqe| unsafe {
@@ -82,7 +113,7 @@ unsafe fn deliver<const FIRST: bool>(cq: &Cq, mut ring: Locked, count: u32, out:
     });
     drop(ring);
     if cq.repair.is_none() {
-        return if FIRST { note_poll(cq, count as c_int) } else { count as c_int };
+        return count as c_int;
     }
     // SAFETY: that many have just been written.
     unsafe {
@@ -90,12 +121,6 @@ unsafe fn deliver<const FIRST: bool>(cq: &Cq, mut ring: Locked, count: u32, out:
         let unusual = completions.iter_mut().fold(false, |seen, wc| seen | Repair::begin(wc));
         if unusual { finish_repairs(cq, count as c_int, out) } else { count as c_int }
     }
-}
-
-#[inline(never)]
-extern "C" fn note_poll(cq: &Cq, count: c_int) -> c_int {
-    guard((), || cq.progress.iter().for_each(|device| device.note_poll()));
-    black_box(count)
 }
 
 /// # Safety

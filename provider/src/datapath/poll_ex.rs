@@ -12,7 +12,7 @@ use kernel_abi::kernel::Repair;
 use kernel_abi::ring::Consumer;
 use kernel_abi::rxe::Cqe;
 
-use super::poll::finish_repairs;
+use super::poll::{drive_device, finish_repairs};
 use crate::boundary::guard;
 use crate::libibverbs::Op;
 use crate::objects::Cq;
@@ -61,26 +61,16 @@ fn step(cq: &Cq, ring: &mut Consumer<Cqe>) -> c_int {
 }
 
 extern "C" fn start_poll(cq: &Cq) -> c_int {
-    let attempt = || match cq.ring.lock() {
-        Ok(mut ring) => {
+    guard(libc::EIO, || match drive_device(cq, 1) {
+        Ok(Some(mut ring)) => {
             let found = step(cq, &mut ring);
             if found == 0 {
                 mem::forget(ring);
             }
             found
         }
+        Ok(None) => libc::ENOENT,
         Err(refusal) => refusal.report("ibv_start_poll", None),
-    };
-    guard(libc::EIO, || match (attempt(), &cq.progress) {
-        (0, Some(device)) => {
-            device.note_poll();
-            0
-        }
-        (libc::ENOENT, Some(device)) => {
-            device.progress();
-            attempt()
-        }
-        (result, _) => result,
     })
 }
 

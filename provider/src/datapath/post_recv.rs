@@ -87,8 +87,13 @@ unsafe fn post_list(
 
 #[inline(always)]
 fn queue_of(qp: &Qp) -> Result<&QueueLock<ReceiveQueue>, Refusal> {
-    let queue = qp.recv.as_ref().ok_or(Refusal::NoQueue)?;
+    let queue = qp.recv.as_deref().ok_or(Refusal::NoQueue)?;
     require(qp.state.accepts_receives(), Refusal::InReset).map(|()| queue)
+}
+
+#[inline(always)]
+fn has_failed(qp: &Qp) -> bool {
+    qp.recv.as_ref().is_some_and(|queue| qp.state.failed_after_post(queue.is_shared()))
 }
 
 pub unsafe extern "C" fn post_recv(
@@ -102,7 +107,7 @@ pub unsafe extern "C" fn post_recv(
             return post_recv_list(qp, first, bad);
         }
     }
-    if qp.state.failed_after_post() { flush_receives(qp) } else { 0 }
+    if has_failed(qp) { flush_receives(qp) } else { 0 }
 }
 
 #[inline(never)]
@@ -113,8 +118,7 @@ unsafe extern "C" fn post_recv_list(
 ) -> c_int {
     // SAFETY: as for `post_recv`.
     let posted = guard(Err(Refusal::Unusable), || unsafe { post_list(queue_of(qp), first, bad) });
-    if !matches!(posted, Err(Refusal::Unusable | Refusal::NoQueue)) && qp.state.failed_after_post()
-    {
+    if !matches!(posted, Err(Refusal::Unusable | Refusal::NoQueue)) && has_failed(qp) {
         flush_receives(qp);
     }
     posted.map_or_else(|refusal| refusal.report("ibv_post_recv", Some(qp.number())), |()| 0)

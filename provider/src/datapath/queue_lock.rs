@@ -29,6 +29,23 @@ impl<T> QueueLock<T> {
         }
     }
 
+    #[inline(always)]
+    pub fn is_shared(&self) -> bool {
+        self.shared_in.load(Relaxed) == fork::generation()
+    }
+
+    #[inline(always)]
+    pub fn is_usable(&self) -> bool {
+        self.is_shared() || self.single_threaded_in.load(Relaxed) == fork::generation()
+    }
+
+    /// Returns when whoever holds the lock now has let go.
+    pub fn wait_for_holder(&self) {
+        if self.is_shared() {
+            drop(self.queue.lock());
+        }
+    }
+
     /// `None` if this would have to wait, or be refused.
     #[inline(always)]
     pub fn try_lock(&self) -> Option<SpinGuard<'_, T>> {
@@ -46,7 +63,7 @@ impl<T> QueueLock<T> {
         if let Some(guard) = self.try_lock() {
             return Ok(guard);
         }
-        require(self.shared_in.load(Relaxed) == fork::generation(), Refusal::Unusable)?;
+        require(self.is_shared(), Refusal::Unusable)?;
         std::hint::cold_path();
         Ok(self.queue.lock())
     }

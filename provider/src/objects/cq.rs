@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::ffi::c_int;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
 
 use kernel_abi::Result;
 use kernel_abi::backend::{CqInit, Progress};
@@ -36,6 +37,8 @@ pub struct Cq {
     pub ibv: ibv_cq_ex,
     pub ring: QueueLock<Consumer<Cqe>>,
     pub progress: Option<Callee<dyn Progress>>,
+    /// What `progress` had said when the ring was last drained.
+    pub drained_at: AtomicU32,
     pub repair: Option<Arc<Repair>>,
     /// What the extended interface's accessors read, between `start_poll` and `end_poll`.
     pub current: Cell<Cqe>,
@@ -83,6 +86,7 @@ fn create(context: &'static Context, attr: &ibv_cq_init_attr_ex) -> Result<NonNu
         },
         ring: QueueLock::new(cq.ring, single_threaded),
         progress: cq.progress.map(Callee::from),
+        drained_at: AtomicU32::new(0),
         repair: session.repair.clone(),
         current: Cell::default(),
         remote: Remote { session, handle: cq.handle },

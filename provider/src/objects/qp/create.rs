@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::ptr::{self, NonNull};
+use std::sync::Arc;
 
 use kernel_abi::Result;
 use kernel_abi::backend::{self, QpInit};
@@ -143,6 +144,11 @@ impl Plan {
         };
         let extended = self.builders.is_some() && qp.send.is_some();
         let builders = if extended { builder::functions(release) } else { [ptr::null(); _] };
+        let recv = qp.recv.map(|ring| ReceiveQueue::new(ring, qp.cap.max_recv_sge));
+        let recv = recv.map(|queue| Arc::new(QueueLock::new(queue, single_threaded)));
+        if let Some(queue) = recv.clone() {
+            qp.state.guard_receives(move || queue.wait_for_holder());
+        }
         let object = home.settle(|home| Qp {
             ibv: ibv_qp_ex {
                 qp_base,
@@ -154,9 +160,7 @@ impl Plan {
             state: qp.state,
             doorbell: qp.doorbell.into(),
             send: qp.send.map(|ring| QueueLock::new(SendQueue::new(ring, rules), single_threaded)),
-            recv: qp.recv.map(|ring| {
-                QueueLock::new(ReceiveQueue::new(ring, qp.cap.max_recv_sge), single_threaded)
-            }),
+            recv,
             cap: qp.cap,
             signal_all: self.signal_all,
             remote: Remote { session, handle: qp.handle },

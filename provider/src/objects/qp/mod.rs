@@ -25,7 +25,7 @@ pub struct Qp {
     pub state: Arc<StateCell>,
     pub doorbell: Callee<dyn Doorbell>,
     pub send: Option<QueueLock<SendQueue>>,
-    pub recv: Option<QueueLock<ReceiveQueue>>,
+    pub recv: Option<Arc<QueueLock<ReceiveQueue>>>,
     cap: QpCap,
     signal_all: bool,
     remote: Remote,
