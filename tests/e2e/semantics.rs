@@ -25,3 +25,8 @@ fn events() {
 fn datagrams() {
     check("datagrams");
 }
+
+#[test]
+fn sleeping_target() {
+    check("sleeping_target");
+}

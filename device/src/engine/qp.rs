@@ -51,6 +51,8 @@ pub struct Parts {
     pub stream_until: Option<StreamUntil>,
     pub is_timed: bool,
     pub has_overrun: bool,
+    /// Since the last RESET.
+    pub has_flushed: bool,
 }
 
 impl Qp {
@@ -71,6 +73,7 @@ impl Qp {
             stream_until: None,
             is_timed: false,
             has_overrun: false,
+            has_flushed: false,
         };
         Self { machine, parts }
     }
@@ -119,7 +122,7 @@ impl Qp {
     pub fn enter(&mut self, common: &mut Common, state: State) {
         self.step(common, Incoming::NONE, |machine, turn| machine.enter(state, turn));
         if state == State::Reset {
-            self.parts.mark = 0;
+            (self.parts.mark, self.parts.has_flushed) = (0, false);
             let Blueprint { sends, receives, .. } = &mut self.parts.made_of;
             sends.iter_mut().for_each(|sends| sends.ring.clear());
             receives.iter_mut().for_each(|queue| while queue.receives.release().is_some() {});

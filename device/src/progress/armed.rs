@@ -26,7 +26,14 @@ impl Armed {
         self.0.load(Relaxed) != 0
     }
 
-    /// Call after publishing and a `SeqCst` fence. Only one caller is told to kick.
+    /// The publisher's half of the protocol.
+    #[inline]
+    pub fn needs_kick_after_publishing(&self) -> bool {
+        fence(SeqCst);
+        self.needs_kick()
+    }
+
+    /// May miss a helper that is arming just now. Only one caller is told to kick.
     #[inline]
     pub fn needs_kick(&self) -> bool {
         self.is_set() && self.0.swap(0, Relaxed) != 0

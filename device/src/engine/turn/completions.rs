@@ -69,6 +69,10 @@ impl Turn<'_> {
     #[cold]
     fn explain(&mut self, queue: &str, wr_id: u64, status: Status) {
         self.common.egress.counters().add(Counter::ErrorCompletions, 1);
+        // Hundreds of flushes would bury the error that caused them.
+        if status == Status::Flushed && std::mem::replace(&mut self.qp.has_flushed, true) {
+            return tracing::debug!("QP {:#x}: {queue} {wr_id:#x} is flushed", self.qp.number);
+        }
         let cause;
         let (name, why): (_, &dyn std::fmt::Display) = match status {
             Status::Success => return,
@@ -81,7 +85,9 @@ impl Turn<'_> {
             }
             Status::LocalLength => ("LOC_LEN_ERR", &"the message is longer than the buffers"),
             Status::LocalOperation => ("LOC_QP_OP_ERR", &"the QP has no such operation"),
-            Status::Flushed => ("WR_FLUSH_ERR", &"the QP is in an error state"),
+            Status::Flushed => {
+                ("WR_FLUSH_ERR", &"the QP is in an error state, as for all that follow")
+            }
             Status::RemoteInvalidRequest => (
                 "REM_INV_REQ_ERR",
                 &"the peer's receive is too short, or its QP does not allow the request",

@@ -3,7 +3,6 @@
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::time::{Duration, Instant};
 
 use slab::Slab;
@@ -202,9 +201,9 @@ impl Near {
                 if !expects_reply {
                     ring.hasten_ack();
                 }
-                // Pairs with the fence in `Armed::arm`.
-                fence(SeqCst);
-                ring.peer.kick_if_armed();
+                if ring.peer.presence.armed.needs_kick_after_publishing() {
+                    ring.peer.kick();
+                }
             }
         }
     }

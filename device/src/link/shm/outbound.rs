@@ -68,7 +68,7 @@ impl Outbound {
         Ok((ring, file))
     }
 
-    /// The caller owes a fence and [`Peer::kick_if_armed`].
+    /// The caller must then wake the reader, if it is armed.
     #[inline(always)]
     pub fn send(
         &mut self,

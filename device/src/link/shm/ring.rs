@@ -24,9 +24,9 @@ const HEADERS: usize = 5;
 // The description word.
 const LENGTH: u32 = 0xff_ffff;
 const HAS_PACKET: u32 = 1 << 24;
-const IN_BULK: u32 = 1 << 26;
-const LOST: u32 = 1 << 27;
-const CORRUPT: u32 = 1 << 28;
+const IN_BULK: u32 = 1 << 25;
+const LOST: u32 = 1 << 26;
+const CORRUPT: u32 = 1 << 27;
 
 #[repr(C, align(128))]
 pub struct Slot(pub [AtomicU32; SLOT_WORDS]);
