@@ -22,25 +22,31 @@ pub struct Repair {
 }
 
 impl Repair {
-    /// The usual correction, which needs no look-up. If it returns true, the completion also needs
-    /// [`finish`](Self::finish).
+    /// The `wc_flags` that hardware would report.
     #[inline(always)]
-    pub fn begin(wc: &mut Wc) -> bool {
+    pub fn flags(wc: &Wc) -> u32 {
         // Only a UD receive has a source queue pair, and only it should claim a GRH.
-        wc.wc_flags &= !WcFlags::GRH.bits();
-        (wc.status | wc.src_qp | wc.wc_flags & KERNEL_WITH_INVALIDATE) != 0
+        if wc.src_qp != 0 {
+            return wc.wc_flags;
+        }
+        let invalidated =
+            if wc.wc_flags & KERNEL_WITH_INVALIDATE != 0 { WcFlags::WITH_INV.bits() } else { 0 };
+        wc.wc_flags & !(WcFlags::GRH.bits() | KERNEL_WITH_INVALIDATE) | invalidated
     }
 
-    /// The other corrections, which leave a completion alone if it needs none.
+    /// False if correcting the [`flags`](Self::flags) is all that the completion needs.
+    #[inline(always)]
+    pub fn needs_look_up(wc: &Wc) -> bool {
+        (wc.status | wc.src_qp) != 0
+    }
+
+    /// The corrections that depend on the queue pair. Each completion may come here only once.
     #[cold]
-    pub fn finish(&self, wc: &mut Wc) {
+    pub fn look_up(&self, wc: &mut Wc) {
         if wc.status != WcStatus::Success as u32 {
             self.note_failure(wc);
-        } else if wc.src_qp != 0 {
-            wc.wc_flags |= WcFlags::GRH.bits();
-            wc.sl = if self.came_over_ipv4(wc) { Wc::SL_IPV4 } else { wc.sl };
-        } else if wc.wc_flags & KERNEL_WITH_INVALIDATE != 0 {
-            wc.wc_flags = wc.wc_flags & !KERNEL_WITH_INVALIDATE | WcFlags::WITH_INV.bits();
+        } else if wc.src_qp != 0 && self.came_over_ipv4(wc) {
+            wc.sl = Wc::SL_IPV4;
         }
     }
 

@@ -98,6 +98,22 @@ impl<T: Entry> Consumer<T> {
         self.memory.consumer().store(self.head, Ordering::Release);
     }
 
+    /// Gives the head back if it is known, and returns the new head.
+    #[inline(always)]
+    pub fn step(&mut self) -> Option<Slot<'_, T>> {
+        if self.known < 2 {
+            std::hint::cold_path();
+            self.advance(1);
+            return self.peek(0);
+        }
+        let head = self.head.wrapping_add(1) & self.memory.mask;
+        (self.head, self.known) = (head, self.known - 1);
+        // SAFETY: the index is masked, and among those that `refresh` saw.
+        let slot = unsafe { self.slot(head) };
+        self.memory.consumer().store(head, Ordering::Release);
+        Some(slot)
+    }
+
     /// Drops every waiting entry.
     pub fn clear(&mut self) {
         let waiting = self.refresh();

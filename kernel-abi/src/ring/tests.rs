@@ -74,7 +74,12 @@ impl Subject {
                 self.consumer.peek(few).map(number),
                 self.published.get(few as usize).copied()
             ),
-            75..82 => {
+            75..78 => {
+                self.consumer.refresh();
+                self.published.pop_front();
+                assert_eq!(self.consumer.step().map(number), self.published.front().copied());
+            }
+            78..82 => {
                 assert_eq!(self.consumer.refresh() as usize, self.published.len());
                 self.consumer.advance(few);
                 self.published.drain(..some_published);

@@ -277,7 +277,7 @@ batch_functions! {
     atomic_write(qp, rkey: u32, addr: u64, value: &[u8; 8]) =>
         build(qp, WrOpcode::AtomicWrite, 0, rdma(addr, rkey), |entry| {
             entry.set_atomic_value(*value);
-            Ok(())
+            entry.check_atomic()
         });
     bind_mw(qp, mw: Option<&Mw>, rkey: u32, info: &ibv_mw_bind_info) =>
         build(qp, WrOpcode::BindMw, 0, [0; 4], |entry| {

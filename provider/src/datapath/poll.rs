@@ -117,8 +117,13 @@ unsafe fn deliver(cq: &Cq, mut ring: Locked, count: u32, out: *mut Wc) -> c_int 
     }
     // SAFETY: that many have just been written.
     unsafe {
-        let completions = std::slice::from_raw_parts_mut(out, count as usize);
-        let unusual = completions.iter_mut().fold(false, |seen, wc| seen | Repair::begin(wc));
+        let mut unusual = false;
+        for wc in std::slice::from_raw_parts_mut(out, count as usize) {
+            unusual |= Repair::needs_look_up(wc);
+            if wc.wc_flags != 0 {
+                wc.wc_flags = Repair::flags(wc);
+            }
+        }
         if unusual { finish_repairs(cq, count as c_int, out) } else { count as c_int }
     }
 }
@@ -131,7 +136,7 @@ pub(super) unsafe extern "C" fn finish_repairs(cq: &Cq, count: c_int, first: *mu
     // SAFETY: by the caller's guarantee.
     let completions = unsafe { std::slice::from_raw_parts_mut(first, count as usize) };
     if let Some(repair) = &cq.repair {
-        guard((), || completions.iter_mut().for_each(|wc| repair.finish(wc)));
+        guard((), || completions.iter_mut().for_each(|wc| repair.look_up(wc)));
     }
     black_box(count)
 }

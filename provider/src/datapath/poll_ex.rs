@@ -4,12 +4,13 @@
 //! The other functions may be called only in between.
 
 use std::ffi::c_int;
+use std::hint::black_box;
 use std::mem::{self, ManuallyDrop};
 use std::ptr;
 use std::time::SystemTime;
 
 use kernel_abi::kernel::Repair;
-use kernel_abi::ring::Consumer;
+use kernel_abi::ring::Slot;
 use kernel_abi::rxe::Cqe;
 
 use super::poll::{drive_device, finish_repairs};
@@ -42,28 +43,37 @@ pub fn functions() -> [Op; 18] {
     ]
 }
 
-/// Makes the oldest completion the current one, or gives `ENOENT`.
+/// Makes the oldest completion the current one, leaving it in the ring, or gives `ENOENT`.
 #[inline(always)]
-fn step(cq: &Cq, ring: &mut Consumer<Cqe>) -> c_int {
-    // SAFETY: only the thread that holds the queue's lock uses `current`.
-    let current = unsafe { &mut *cq.current.as_ptr() };
-    if ring.peek(0).is_none() {
-        return libc::ENOENT;
-    }
-    ring.take(1, |cqe| *current = *cqe);
-    cq.ibv.wr_id.set(current.wc.wr_id);
-    cq.ibv.status.set(current.wc.status);
-    if cq.repair.is_some() && Repair::begin(&mut current.wc) {
-        // SAFETY: there is one completion.
-        unsafe { finish_repairs(cq, 1, &mut current.wc) };
-    }
-    0
+fn step(cq: &Cq, oldest: Option<Slot<Cqe>>) -> c_int {
+    let Some(Slot { entry, .. }) = oldest else { return libc::ENOENT };
+    cq.current.set(entry);
+    cq.ibv.wr_id.set(entry.wc.wr_id);
+    cq.ibv.status.set(entry.wc.status);
+    if Repair::needs_look_up(&entry.wc) && cq.repair.is_some() { repair_current(cq) } else { 0 }
+}
+
+/// Makes a repaired copy of the current completion the current one.
+#[cold]
+#[inline(never)]
+extern "C" fn repair_current(cq: &Cq) -> c_int {
+    let mut cqe = *current(cq);
+    // SAFETY: there is one completion.
+    unsafe { finish_repairs(cq, 1, &mut cqe.wc) };
+    cq.repaired.set(cqe);
+    cq.current.set(cq.repaired.as_ptr());
+    black_box(0)
+}
+
+fn current(cq: &Cq) -> &Cqe {
+    // SAFETY: `step` pointed it at an entry that stays as it is until the next step or the end.
+    unsafe { &*cq.current.get() }
 }
 
 extern "C" fn start_poll(cq: &Cq) -> c_int {
     guard(libc::EIO, || match drive_device(cq, 1) {
         Ok(Some(mut ring)) => {
-            let found = step(cq, &mut ring);
+            let found = step(cq, ring.peek(0));
             if found == 0 {
                 mem::forget(ring);
             }
@@ -76,27 +86,34 @@ extern "C" fn start_poll(cq: &Cq) -> c_int {
 
 unsafe extern "C" fn next_poll(cq: &Cq) -> c_int {
     // SAFETY: `start_poll` locked the queue for this thread.
-    step(cq, &mut *unsafe { cq.ring.resume() })
+    let mut ring = unsafe { cq.ring.resume() };
+    step(cq, ring.step())
 }
 
+/// After `ENOENT` the ring knows of no entry, so none is given back.
 unsafe extern "C" fn end_poll(cq: &Cq) {
     // SAFETY: `start_poll` locked the queue for this thread.
-    drop(ManuallyDrop::into_inner(unsafe { cq.ring.resume() }));
+    ManuallyDrop::into_inner(unsafe { cq.ring.resume() }).advance(1);
 }
 
 macro_rules! accessors {
     ($($field:ident: $type:ty),+) => {$(
         extern "C" fn $field(cq: &Cq) -> $type {
-            cq.current.get().wc.$field as $type
+            current(cq).wc.$field as $type
         }
     )+};
 }
 
 accessors!(opcode: u32, vendor_err: u32, byte_len: u32, immediate: u32, qp_num: u32, src_qp: u32);
-accessors!(wc_flags: u32, slid: u32, sl: u8, dlid_path_bits: u8);
+accessors!(slid: u32, sl: u8, dlid_path_bits: u8);
+
+extern "C" fn wc_flags(cq: &Cq) -> u32 {
+    let wc = &current(cq).wc;
+    if cq.repair.is_some() { Repair::flags(wc) } else { wc.wc_flags }
+}
 
 extern "C" fn timestamp(cq: &Cq) -> u64 {
-    cq.current.get().timestamp
+    current(cq).timestamp
 }
 
 /// The time of day, less the completion's age on the device's clock.

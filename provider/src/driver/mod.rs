@@ -21,12 +21,16 @@ use crate::{fork, hooks, log};
 static LIBRARY: OnceLock<Option<Library>> = OnceLock::new();
 
 static DRIVER: verbs_device_ops = verbs_device_ops {
-    // SAFETY: a C string has at least one byte.
-    name: unsafe { &*c"ferroce".as_ptr() },
+    name: private::first_char(c"ferroce"),
     // rxe's versions 1 and 2 differ only for 32-bit programs.
     match_min_abi_version: 1,
     match_max_abi_version: 2,
-    match_table: &[verbs_match_ent::driver_id(DRIVER_RXE), verbs_match_ent::END],
+    match_table: &[
+        verbs_match_ent::driver_id(DRIVER_RXE),
+        // Without netlink, libibverbs knows no driver id, and only the name is left.
+        verbs_match_ent::modalias(c"rdma_device:Nrxe*"),
+        verbs_match_ent::END,
+    ],
     static_providers: 0,
     match_device,
     alloc_context,

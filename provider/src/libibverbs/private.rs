@@ -47,16 +47,27 @@ pub struct verbs_sysfs_dev {
 #[repr(C)]
 pub struct verbs_match_ent {
     driver_data: usize,
-    key: usize,
+    key: MatchKey,
     pci_ids: [u16; 2],
     kind: u8,
 }
 
+#[repr(C)]
+union MatchKey {
+    modalias: &'static c_char,
+    driver_id: u64,
+}
+
 impl verbs_match_ent {
-    pub const END: Self = Self { driver_data: 0, key: 0, pci_ids: [0; 2], kind: 0 };
+    pub const END: Self =
+        Self { driver_data: 0, key: MatchKey { driver_id: 0 }, pci_ids: [0; 2], kind: 0 };
 
     pub const fn driver_id(id: u32) -> Self {
-        Self { key: id as usize, kind: 3, ..Self::END }
+        Self { key: MatchKey { driver_id: id as u64 }, kind: 3, ..Self::END }
+    }
+
+    pub const fn modalias(pattern: &'static CStr) -> Self {
+        Self { key: MatchKey { modalias: first_char(pattern) }, kind: 2, ..Self::END }
     }
 }
 
@@ -65,13 +76,19 @@ pub struct verbs_device_ops {
     pub name: &'static c_char,
     pub match_min_abi_version: u32,
     pub match_max_abi_version: u32,
-    pub match_table: &'static [verbs_match_ent; 2],
+    pub match_table: &'static [verbs_match_ent; 3],
     pub static_providers: usize,
     pub match_device: extern "C" fn(&verbs_sysfs_dev) -> bool,
     pub alloc_context: extern "C" fn(&verbs_device, c_int, *mut c_void) -> Option<NonNull<u8>>,
     pub import_context: usize,
     pub alloc_device: extern "C" fn(&verbs_sysfs_dev) -> Box<verbs_device>,
     pub uninit_device: extern "C" fn(Box<verbs_device>),
+}
+
+/// A C string in a form that a static table can hold.
+pub const fn first_char(text: &'static CStr) -> &'static c_char {
+    // SAFETY: a C string has at least one byte.
+    unsafe { &*text.as_ptr() }
 }
 
 /// A name in a fixed-size field.

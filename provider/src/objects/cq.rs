@@ -41,7 +41,8 @@ pub struct Cq {
     pub drained_at: AtomicU32,
     pub repair: Option<Arc<Repair>>,
     /// What the extended interface's accessors read, between `start_poll` and `end_poll`.
-    pub current: Cell<Cqe>,
+    pub current: Cell<*const Cqe>,
+    pub repaired: Cell<Cqe>,
     pub remote: Remote,
     home: Home,
 }
@@ -88,7 +89,8 @@ fn create(context: &'static Context, attr: &ibv_cq_init_attr_ex) -> Result<NonNu
         progress: cq.progress.map(Callee::from),
         drained_at: AtomicU32::new(0),
         repair: session.repair.clone(),
-        current: Cell::default(),
+        current: Cell::new(ptr::null()),
+        repaired: Cell::default(),
         remote: Remote { session, handle: cq.handle },
         home,
     }))

@@ -51,6 +51,32 @@ static void sl_tells_ipv4_from_ipv6(void)
 	}
 }
 
+static void extended_polling_is_repaired_too(void)
+{
+	open_device();
+	struct ibv_cq_init_attr_ex attr = { .cqe = 16, .wc_flags = IBV_WC_STANDARD_FLAGS };
+	struct ibv_cq_ex *cq = MAKE(ibv_create_cq_ex(dev.context, &attr));
+	struct end from = datagram_end();
+	struct end to = make_end((struct options){ .type = IBV_QPT_UD, .recv_cq = ibv_cq_ex_to_cq(cq) });
+	PAIR(a, b, .recv_cq = to.recv_cq);
+
+	connect_end(&to, 0);
+	post_recv(&to, 1, 0, 128);
+	send_datagram(&from, 1, 8, own_ah(dev.pd), to.qp->qp_num, QKEY);
+	usleep(QUIET_MS * 1000);
+	post_recv(&b, 2, 0, 8);
+	perform(&a, IBV_WR_SEND, sge_at(&a, 0, 8), NOWHERE, IBV_WC_SUCCESS);
+	usleep(QUIET_MS * 1000);
+
+	MUST(ibv_start_poll(cq, &(struct ibv_poll_cq_attr){ 0 }));
+	CHECK(cq->wr_id == 1 && ibv_wc_read_wc_flags(cq) == IBV_WC_GRH && ibv_wc_read_sl(cq) == SL_IPV4,
+	      "the datagram's completion is wrong");
+	MUST(ibv_next_poll(cq));
+	CHECK(cq->wr_id == 2 && !ibv_wc_read_wc_flags(cq), "the RC completion is wrong");
+	ibv_end_poll(cq);
+	expect_quiet(to.recv_cq);
+}
+
 static void unmapped_buffer_does_not_crash_the_poll(void)
 {
 	struct end from = datagram_end(), to = datagram_end();
@@ -90,6 +116,7 @@ static void what_the_kernel_lacks_is_not_supported(void)
 static const struct test_case cases[] = {
 	CASE(only_datagrams_claim_a_grh),
 	CASE(sl_tells_ipv4_from_ipv6),
+	CASE(extended_polling_is_repaired_too),
 	CASE(unmapped_buffer_does_not_crash_the_poll),
 	CASE(sends_go_on_after_dropping_root),
 	CASE(what_the_kernel_lacks_is_not_supported),
