@@ -79,3 +79,30 @@ fn chart(title: &str, points: &[&Measured]) -> String {
 fn label(x: f64, y: f64, anchor: &str, text: &str) -> String {
     format!("<text x='{x:.1}' y='{y:.1}' text-anchor='{anchor}'>{text}</text>\n")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::row::Samples;
+    use super::super::rows;
+    use super::*;
+
+    #[test]
+    fn every_point_is_drawn_within_the_axes() {
+        let rows = rows::all().into_iter().filter(|row| row.is_named_by("plot/latency"));
+        let measured = rows.map(|row| {
+            let mut samples = vec![Samples::default(); row.contenders.len()];
+            for (contender, base) in samples.iter_mut().zip([0.1, 0.3, 5.0]) {
+                contender.push(base * (1.0 + row.size.unwrap() as f64 / 4096.0));
+            }
+            Measured { row, samples }
+        });
+        let measured: Vec<_> = measured.collect();
+        let svg = chart("title", &measured.iter().collect::<Vec<_>>());
+        for (attribute, range) in [("cx='", LEFT..=RIGHT), ("cy='", TOP..=BOTTOM)] {
+            let value = |rest: &str| rest.split('\'').next().unwrap().parse().unwrap();
+            let values: Vec<f64> = svg.split(attribute).skip(1).map(value).collect();
+            assert_eq!(values.len(), 3 * measured.len());
+            assert!(values.iter().all(|value| range.contains(value)), "{values:?}");
+        }
+    }
+}
