@@ -6,7 +6,9 @@ seconds=${1:?usage: fuzz/run.sh SECONDS [TARGET...]}
 shift
 # AddressSanitizer is a nightly feature.
 export RUSTC_BOOTSTRAP=1
-for target in ${*:-$(cargo fuzz list)}; do
+targets=("$@")
+[ $# -gt 0 ] || mapfile -t targets < <(cargo fuzz list)
+for target in "${targets[@]}"; do
     cargo fuzz build --codegen-units 16 "$target"
     # Some targets run an agent, which must not meet the user's own.
     unshare --map-root-user --net sh -c 'ip link set lo up && exec "$@"' sh \

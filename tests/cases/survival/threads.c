@@ -140,7 +140,7 @@ static void *open_and_close(void *device)
 static void contexts_come_and_go(void)
 {
 	struct ibv_device *device = ((struct ibv_device **)MAKE(ibv_get_device_list(NULL)))[0];
-	struct footprint before;
+	struct footprint before = { 0 };
 
 	for (int round = 0; round < 3; round++) {
 		pthread_t other = start_thread(open_and_close, device);
