@@ -117,7 +117,7 @@ impl Turn<'_> {
         if !self.has_turn && egress.is_awaited(LinkId::Window(window)) {
             return 0;
         }
-        (far.window(window).room() + charged) >> self.qp.packet_shift
+        (charged >> self.qp.packet_shift) + far.window(window).packets_free(self.qp.packet_shift)
     }
 
     /// Brings the window up to date with what the QP now has in flight.
@@ -143,12 +143,17 @@ impl Turn<'_> {
             Signal::Loss => egress.counters().add(Counter::Retransmissions, 1),
             Signal::ReceiverNotReady => egress.counters().add(Counter::RnrNaksReceived, 1),
         }
-        if let (Some((window, _)), Some(far)) = (self.qp.charge, &mut egress.far) {
+        if let (Some((window, charged)), Some(far)) = (&mut self.qp.charge, &mut egress.far) {
+            let window = far.window_mut(*window);
             match signal {
                 Signal::Delivered(packets) => {
-                    far.window_mut(window).note_delivery(packets << self.qp.packet_shift);
+                    let bytes = packets << self.qp.packet_shift;
+                    let repaid = bytes.min(*charged);
+                    *charged -= repaid;
+                    window.in_flight -= repaid;
+                    window.note_delivery(bytes);
                 }
-                Signal::Loss => far.window_mut(window).note_loss(),
+                Signal::Loss => window.note_loss(),
                 Signal::ReceiverNotReady => {}
             }
         }

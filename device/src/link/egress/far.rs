@@ -9,7 +9,7 @@ use wire::{Header, Operation, Syndrome};
 use super::Destination;
 use crate::counters::DropReason;
 use crate::link::lend_mut;
-use crate::link::udp::{Route, Sender};
+use crate::link::udp::{Route, Sender, packets_per_batch};
 use crate::memory::Span;
 
 const LARGEST_PACKET: u32 = 4096;
@@ -34,8 +34,15 @@ pub struct Window {
 
 impl Window {
     #[inline]
-    pub fn room(&self) -> u32 {
+    fn room(&self) -> u32 {
         self.size.saturating_sub(self.in_flight)
+    }
+
+    /// In whole batches where there is one: a few packets more would cost a system call by themselves.
+    #[inline]
+    pub fn packets_free(&self, packet_shift: u8) -> u32 {
+        let (free, batch) = (self.room() >> packet_shift, packets_per_batch(1 << packet_shift));
+        if free > batch { free - free % batch } else { free }
     }
 
     #[inline]

@@ -5,6 +5,15 @@ use wire::{Envelope, Header, ICRC_LEN, Icrc};
 
 /// The most that one IPv4 datagram carries.
 const MAX_LEN: usize = 65_507;
+/// Older kernels take no more segments in a datagram.
+pub const MAX_SEGMENTS: usize = 64;
+
+/// How many packets from the middle of a message, with this much payload each, fill a batch.
+#[inline]
+pub fn packets_per_batch(payload_len: usize) -> u32 {
+    const BTH_AND_XRCETH: usize = 16;
+    (MAX_LEN / (BTH_AND_XRCETH + payload_len + ICRC_LEN)).min(MAX_SEGMENTS) as u32
+}
 
 pub struct Batch {
     buffer: Box<[u8]>,

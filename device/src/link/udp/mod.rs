@@ -12,6 +12,7 @@ mod steering;
 #[cfg(test)]
 mod tests;
 
+pub use batch::packets_per_batch;
 pub use group::{Group, describe_holder, port_holders};
 pub use receiver::{Datagram, Receiver};
 pub use sender::{Route, Sender};

@@ -10,12 +10,10 @@ use rustix::io::Errno;
 use rustix::net::{AddressFamily, sockopt};
 use wire::{Envelope, Header, Icrc, Path, UDP_PORT};
 
-use super::batch::Batch;
+use super::batch::{Batch, MAX_SEGMENTS};
 use super::socket::{self, Control};
 use crate::sys::Descriptor;
 
-/// Older kernels take no more segments in a datagram.
-const MAX_SEGMENTS: usize = 64;
 /// A receiver's GRO joins packets of one source port and hands them all to one process, so each
 /// block of destination numbers has its own port. A host gives out its blocks in sequence.
 const PORTS_PER_ADDRESS: usize = 64;
