@@ -1,12 +1,10 @@
 //! `cargo xtask test`: every check, in stages. A failed stage does not stop the later ones.
 
-use std::fs;
 use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use ferroce_tests::checkout;
 
 use crate::lint;
 use crate::packages::{self, DEMO, LINTERS, MIDDLEWARE, PACKAGING, TEST_BED, TESTS};
@@ -95,18 +93,12 @@ impl Options {
         }
     }
 
-    /// Runs the tests with `loom` in their names, in the crates that depend on it.
+    /// The queue rings need a flag to use loom. The device's loom tests need none, and are unit tests.
     fn loom(&self) -> Result<()> {
         if !self.filters.is_empty() && !self.filters.iter().any(|it| it.contains("loom")) {
             return Ok(());
         }
-        let mut test = cargo("test --locked --lib");
-        for dir in fs::read_dir(checkout())?.flatten() {
-            let manifest = fs::read_to_string(dir.path().join("Cargo.toml")).unwrap_or_default();
-            if manifest.contains("cfg(loom)") {
-                test.arg(format!("--package=ferroce-{}", dir.file_name().display()));
-            }
-        }
+        let mut test = cargo("test --locked --lib --package ferroce-kernel-abi");
         // A directory of its own, or the flag would make cargo rebuild everything each time.
         test.env("RUSTFLAGS", "--cfg loom").arg("--target-dir").arg(target_dir().join("loom"));
         test.arg("loom").run()

@@ -1,6 +1,6 @@
 //! Random writes, ACKs and reads, beside a queue that says what must come out.
 
-#[expect(dead_code)]
+#[allow(dead_code, clippy::duplicate_mod, reason = "each test has a ring of its own size")]
 #[path = "../../src/link/shm/ring.rs"]
 mod ring;
 

@@ -3,7 +3,7 @@
 #[expect(dead_code)]
 #[path = "../../src/progress/armed.rs"]
 mod armed;
-#[expect(dead_code)]
+#[allow(dead_code, clippy::duplicate_mod, clippy::modulo_one, reason = "a ring of one slot")]
 #[path = "../../src/link/shm/ring.rs"]
 mod ring;
 

@@ -14,7 +14,7 @@ static void announce(struct end *e)
 
 static void only_the_good_packet_changes_memory(void)
 {
-	struct end ends[RC_ENDS + 2];
+	struct end ends[RC_ENDS + 2] = { 0 };
 
 	meet();
 	for (unsigned i = 0; i < COUNT(ends); i++) {
