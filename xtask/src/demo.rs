@@ -15,8 +15,8 @@ pub fn run() -> Result<()> {
     build_release()?;
     println!("\n$ ferroce run -- ibv_devinfo");
     launch("ibv_devinfo").run()?;
-    server_and_client("ibv_rc_pingpong -c -s 8 -n 100000")?;
-    server_and_client("ib_write_bw -F -s 1048576 -n 5000 --report_gbits")?;
+    server_and_client("ibv_rc_pingpong -c -s 8 -n 10000")?;
+    server_and_client("ib_write_bw -F -s 1048576 -n 2000 --report_gbits")?;
     println!("\nRun your own program with: {} run -- PROGRAM", ferroce());
     Ok(())
 }
