@@ -17,6 +17,11 @@ fn data() {
 }
 
 #[test]
+fn revocation() {
+    check("revocation");
+}
+
+#[test]
 fn events() {
     check("events");
 }

@@ -23,5 +23,5 @@ pub use device_memory::{DeviceMemory, MAX_DEVICE_MEMORY};
 pub use grant::{Accessor, Denied};
 pub use keys::{Key, Keys, MAX_REGIONS, MAX_WINDOWS, Retired};
 pub use region::PlainRegion;
-pub use span::{Fault, Span, copy, copy_last_byte_last};
+pub use span::{Fault, Span, copy, copy_last_byte_last, final_store_len};
 pub use window::{Binding, WindowError};

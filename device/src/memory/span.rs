@@ -206,13 +206,19 @@ fn copy_in_any_order(to: Span, from: *const u8) -> Result<(), Fault> {
     outcome(unsafe { guard::copy(to.start, from, to.len) })
 }
 
+/// How many bytes at the end of a WRITE, which is not empty, land last: the widest aligned word.
+#[inline(always)]
+pub fn final_store_len(address: usize, len: usize) -> usize {
+    let end_alignment = (address.wrapping_add(len) | 8).trailing_zeros();
+    1 << end_alignment.min(len.ilog2())
+}
+
 #[inline(always)]
 fn copy_in_order(to: Span, from: *const u8) -> Result<(), Fault> {
     if to.is_empty() {
         return Ok(());
     }
-    let end_alignment = (to.start.addr().wrapping_add(to.len) | 8).trailing_zeros();
-    let last = 1 << end_alignment.min(to.len.ilog2());
+    let last = final_store_len(to.start.addr(), to.len);
     let body = to.len - last;
     if body > 0 {
         copy_in_any_order(Span { len: body, ..to }, from)?;

@@ -183,7 +183,7 @@ static void serve_streams(int fd)
 static void destruction_in_flight(void)
 {
 	struct peer peer = spawn(serve_streams);
-	struct footprint before;
+	struct footprint before = { 0 };
 
 	for (int round = 0; round < 200; round++) {
 		struct stream s = open_stream(peer.fd);

@@ -75,9 +75,10 @@ pub fn transfer(
     let part = |address, iov_len| iovec { iov_base: pointer(address), iov_len };
     let (length, mut token) = (local.iov_len, 0u8);
     let ours = [iovec { iov_base: (&raw mut token).cast(), iov_len: 1 }, local];
-    // Programs poll on a WRITE's last byte, and the kernel orders only whole parts.
+    // Programs poll on a WRITE's last word, and the kernel orders only whole parts.
     let is_one_word = address % 8 + length as u64 <= 8;
-    let last = usize::from(direction == Direction::Write && !is_one_word);
+    let is_split = direction == Direction::Write && !is_one_word;
+    let last = if is_split { crate::memory::final_store_len(address as usize, length) } else { 0 };
     let body = length - last;
     let theirs = [part(gate, 1), part(address, body), part(address + body as u64, last)];
     let call = match direction {
@@ -86,7 +87,8 @@ pub fn transfer(
     };
     // SAFETY: the arrays are as long as stated, the kernel checks every address, and of our memory
     // only `token` and `local` can change.
-    let copied = unsafe { call(pid as _, ours.as_ptr(), 2, theirs.as_ptr(), 2 + last as u64, 0) };
+    let copied =
+        unsafe { call(pid as _, ours.as_ptr(), 2, theirs.as_ptr(), 2 + u64::from(is_split), 0) };
     let error = std::io::Error::last_os_error();
     match copied {
         -1 if error.raw_os_error() != Some(libc::EFAULT) => Err(error),
