@@ -1,8 +1,8 @@
 //! A completion queue, as the lanes fill it.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use kernel_abi::Result;
@@ -25,8 +25,8 @@ pub struct CompletionQueue {
     timestamps: bool,
     ignores_overrun: bool,
     channel: Option<EventSource<u64>>,
-    events: AsyncEvents,
-    platform: Arc<Platform>,
+    /// A program may close its context and abandon the CQ, which must not keep the session open.
+    platform: Weak<Platform>,
     pub lanes: Arc<Lanes>,
 }
 
@@ -34,6 +34,8 @@ struct State {
     ring: Producer<Cqe>,
     notify: Notify,
     has_overrun: bool,
+    /// Let go of on closing, so that an abandoned CQ holds no descriptor.
+    events: Option<AsyncEvents>,
 }
 
 /// Which completion raises the next event. A request never lowers it.
@@ -62,13 +64,17 @@ impl CompletionQueue {
     ) -> Result<(Self, Consumer<Cqe>)> {
         let (ring, consumer) = ring::anonymous(init.entries, 0)?;
         let queue = Self {
-            state: LaneLock::new(State { ring, notify: Notify::Never, has_overrun: false }),
+            state: LaneLock::new(State {
+                ring,
+                notify: Notify::Never,
+                has_overrun: false,
+                events: Some(events),
+            }),
             pushed: AtomicU32::new(0),
             timestamps: init.timestamps,
             ignores_overrun: init.ignore_overrun,
             channel,
-            events,
-            platform: device.platform.clone(),
+            platform: Arc::downgrade(&device.platform),
             lanes: device.lanes.clone(),
         };
         Ok((queue, consumer))
@@ -115,7 +121,7 @@ impl CompletionQueue {
 
     #[cold]
     fn notify(&self) {
-        self.platform.wakeup.count_disarmed_cq();
+        self.platform.upgrade().inspect(|platform| platform.wakeup.count_disarmed_cq());
         self.channel.iter().for_each(|channel| channel.raise());
     }
 
@@ -127,7 +133,7 @@ impl CompletionQueue {
         if !std::mem::replace(&mut state.has_overrun, true) {
             let entries = state.ring.capacity();
             tracing::warn!("a CQ of {entries} entries overran: poll sooner, or make it larger");
-            self.events.raise(EventType::CqErr);
+            state.events.iter().for_each(|events| events.raise(EventType::CqErr));
         }
         Err(Overrun)
     }
@@ -140,7 +146,7 @@ impl CompletionQueue {
         let asked = if solicited_only { Notify::Solicited } else { Notify::Any };
         self.state.with(&self.lanes, |state| {
             if state.notify == Notify::Never {
-                self.platform.wakeup.count_armed_cq();
+                self.platform.upgrade().inspect(|platform| platform.wakeup.count_armed_cq());
             }
             state.notify = state.notify.max(asked);
         });
@@ -168,9 +174,10 @@ impl CompletionQueue {
     pub fn close(&self) -> CqEvents {
         let disarm = |state: &mut State| std::mem::replace(&mut state.notify, Notify::Never);
         if self.state.with(&self.lanes, disarm) != Notify::Never {
-            self.platform.wakeup.count_disarmed_cq();
+            self.platform.upgrade().inspect(|platform| platform.wakeup.count_disarmed_cq());
         }
         let completion = self.channel.as_ref().map_or(0, |channel| channel.close());
-        CqEvents { completion, asynchronous: self.events.close() }
+        let events = self.state.with(&self.lanes, |state| state.events.take());
+        CqEvents { completion, asynchronous: events.map_or(0, |events| events.close()) }
     }
 }
