@@ -2,7 +2,6 @@
  * Traffic between two copies of this program, in both directions at once, with every byte checked.
  *
  *   CASE_ROUNDS     batches of requests per connection (default 2)
- *   CASE_SHORTEST   the length that stands in for zero
  *   CASE_LOSSY      messages may go missing, but this many of 50 must arrive
  */
 #include "meeting.h"
@@ -34,7 +33,7 @@ static uint32_t length_of(unsigned n)
 		1, 0, 3, 8, 255, 256, 257, 512, 1023, 1024, 1025, 2048, 4095, 4096, 4097, 12289, SLOT,
 	};
 
-	return lengths[n % COUNT(lengths)] ?: setting("CASE_SHORTEST", 0);
+	return lengths[n % COUNT(lengths)];
 }
 
 static unsigned seed_of(unsigned sender, unsigned n)

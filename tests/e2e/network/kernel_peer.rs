@@ -61,11 +61,8 @@ fn interoperates(kernel: Kernel) {
 
     guest.drop_incoming(2);
     host.drop_incoming(2);
-    // After a loss in the middle of a UC message, rxe may deliver no more. And it fails a
-    // repeated READ if the latest WRITE or READ was empty.
-    exchange(guest, host, "rc uc ud", |command| {
-        command.env("CASE_LOSSY", "1").env("CASE_SHORTEST", "2")
-    });
+    // After a loss in the middle of a UC message, rxe may deliver no more.
+    exchange(guest, host, "rc uc ud", |command| command.env("CASE_LOSSY", "1"));
     assert!(guest.dropped() > 0 && host.dropped() > 0);
     guest.stop_dropping();
     host.stop_dropping();

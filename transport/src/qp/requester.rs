@@ -129,7 +129,9 @@ impl Requester {
         let cursor =
             Cursor { packet: if shape.packets == 1 { 0 } else { self.next.packet }, ..self.next };
         let Cursor { place, packet, psn } = cursor;
-        if self.must_wait(shape, request, attributes) {
+        if self.must_wait(shape, request, attributes)
+            || self.reads > 0 && !attributes.is_near && self.borders_empty_access(request, host)
+        {
             return Ok(false);
         }
         let room = host.credit().saturating_sub(psn.since(self.oldest.psn));
@@ -178,6 +180,18 @@ impl Requester {
         ((request.fence || changes_srq) && self.reads > 0 || changes_owner)
             && self.next.place > 0
             && self.next.packet == 0
+    }
+
+    /// The kernel's rxe fails a repeated READ unless it and the latest READ or WRITE are both empty
+    /// or both not. So on the wire an empty one never overlaps a READ.
+    fn borders_empty_access(&self, request: &Request, host: &mut impl Host) -> bool {
+        let is_empty = |request: &Request, operation| {
+            request.remote.length == 0 && request.work == Work::Remote(operation)
+        };
+        let previous = self.next.place.checked_sub(1).and_then(|place| host.request(place));
+        is_empty(request, Operation::Read)
+            || is_empty(request, Operation::Write)
+            || previous.is_some_and(|previous| is_empty(&previous, Operation::Read))
     }
 
     #[inline(always)]
