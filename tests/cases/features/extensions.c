@@ -87,9 +87,7 @@ static void atomic_write_stores_an_aligned_word(void)
 
 	MUST(atomic_write(&a, target_at(&b, 8), 0x1122334455667788));
 	expect_done(a.send_cq, 1, IBV_WC_ATOMIC_WRITE);
-	MUST(atomic_write(&a, target_at(&b, 20), 1));
-	expect_status(a.send_cq, 1, IBV_WC_REM_INV_REQ_ERR);
-	reconnect(&a, &b);
+	FAILS_WITH(EINVAL, atomic_write(&a, target_at(&b, 20), 1));
 	MUST(atomic_write(&a, start_of(new_region(8, IBV_ACCESS_REMOTE_READ)), 1));
 	expect_status(a.send_cq, 1, IBV_WC_REM_ACCESS_ERR);
 	CHECK(((uint64_t *)b.buf)[1] == 0x1122334455667788, "the word is wrong");
