@@ -10,7 +10,17 @@ static struct {
 	struct ibv_global_route route; /* where QPs and AHs lead: at first to the device itself */
 } dev;
 
-/* Opens the device, once per process, and picks its first IPv4-mapped GID, or else its first. */
+/* IPv4 is best, and then IPv6 that is not link-local. */
+static inline int gid_rank(const union ibv_gid *gid)
+{
+	const struct in6_addr *address = (const struct in6_addr *)gid->raw;
+
+	if (IN6_IS_ADDR_V4MAPPED(address))
+		return 2;
+	return !IN6_IS_ADDR_LINKLOCAL(address) && !IN6_IS_ADDR_UNSPECIFIED(address);
+}
+
+/* Opens the device, once per process, and picks the first of its best GIDs. */
 static inline void open_device(void)
 {
 	const char *name = getenv("CASE_DEV");
@@ -27,11 +37,14 @@ static inline void open_device(void)
 	MUST(ibv_query_device(dev.context, &dev.attr));
 	MUST(ibv_query_port(dev.context, PORT, &dev.port));
 	dev.pd = MAKE(ibv_alloc_pd(dev.context));
-	for (dev.gid_index = 0; dev.gid_index < dev.port.gid_tbl_len; dev.gid_index++)
-		if (!ibv_query_gid(dev.context, PORT, dev.gid_index, &dev.gid) &&
-		    IN6_IS_ADDR_V4MAPPED((struct in6_addr *)dev.gid.raw))
-			break;
-	dev.gid_index %= dev.port.gid_tbl_len;
+	for (int i = 0, best = 0; i < dev.port.gid_tbl_len && best < 2; i++) {
+		int rank = ibv_query_gid(dev.context, PORT, i, &dev.gid) ? 0 : gid_rank(&dev.gid);
+
+		if (rank > best) {
+			best = rank;
+			dev.gid_index = i;
+		}
+	}
 	MUST(ibv_query_gid(dev.context, PORT, dev.gid_index, &dev.gid));
 	dev.route = (struct ibv_global_route){
 		.dgid = dev.gid, .sgid_index = dev.gid_index, .hop_limit = 64,

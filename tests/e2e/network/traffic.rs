@@ -118,6 +118,12 @@ fn stock_tools_survive_loss() {
         run_tool([a, b], a.address(), &format!("ib_{test}_bw -F -n 300")).expect("#iterations");
     }
     b.drop_incoming(2);
+    // A ping-pong exits after its last ACK, so no device could repeat that one.
+    for host in [a, b] {
+        host.configure(
+            "nft 'insert rule inet loss arrivals udp dport 4791 @th,64,8 { 0x11, 0xb1 } accept'",
+        );
+    }
     for words in &PINGPONGS[..2] {
         run_tool([a, b], a.address(), &format!("{words} -g 0 -n 300"));
     }
