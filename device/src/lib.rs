@@ -24,7 +24,7 @@ pub mod link;
 pub mod memory;
 mod platform;
 pub mod port;
-mod presence;
+pub mod presence;
 mod progress;
 mod queues;
 pub mod status;

@@ -37,7 +37,7 @@ libfuzzer_sys::fuzz_target!(init: ferroce_fuzz::start_agent(), |input: &[u8]| {
     let (_, presence) = Shared::<Presence>::create("fuzz").unwrap();
     let session = Arc::new(Session::open(&port, wake.as_fd(), presence.as_fd()).unwrap());
     let cm = Arc::new(Cm::new(session.clone(), port));
-    let channel = Channel::new(cm.clone()).unwrap();
+    let channel = Channel::new(cm.clone(), None).unwrap();
     prepare(&channel);
     for (control, bytes) in ferroce_fuzz::messages(input, 511).take(32) {
         match control.checked_sub(0x80) {

@@ -80,8 +80,6 @@ pub(super) fn send(
             let count = rest_of_read_part(packet, packets, attributes);
             remote.address = remote.address.wrapping_add(offset.into());
             remote.length = (u64::from(count) << attributes.packet_shift).min(left.into()) as u32;
-            // An empty READ needs no key, and the kernel's rxe answers a repeat only without one.
-            remote.key = if left == 0 { 0 } else { remote.key };
             (count, 0, true)
         }
         Operation::AtomicWrite => (1, 8, true),

@@ -388,9 +388,14 @@ impl Requester {
         let newest = Cursor { place, packet: end - count, psn: psn - count };
         let oldest = (oldest_too && newest.psn != self.oldest.psn).then_some(self.oldest);
         for cursor in oldest.into_iter().chain([newest]) {
-            if let Some(request) = host.request(cursor.place)
+            if let Some(mut request) = host.request(cursor.place)
                 && let Work::Remote(operation) = request.work
             {
+                // Newer rxe repeats an empty READ only without its key, older only with it: a probe
+                // serves the one, and going back the other.
+                if operation == Operation::Read && request.remote.length == 0 {
+                    request.remote.key = 0;
+                }
                 // The timeout stands behind a probe that cannot be sent.
                 let shape = Shape::of(operation, &request, attributes);
                 let _ = send(cursor, shape, &request, true, attributes, host);

@@ -132,7 +132,6 @@ impl Host for Endpoint {
             let end = header.psn + length.div_ceil(256).max(1);
             let before = self.asked.insert(end.get(), length).unwrap_or(length);
             assert!(length <= before, "the kernel's rxe ignores a READ that asks for more again");
-            assert!(length > 0 || header.remote.key == 0, "or repeats an empty READ with a key");
         }
         let payload: &[u8] = match source {
             Source::Nothing => &[],
