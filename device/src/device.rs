@@ -31,6 +31,8 @@ pub struct Device {
     is_closing: AtomicBool,
     has_failed: AtomicBool,
     helper_rounds: AtomicU32,
+    /// Held while notices are read and handled. Taken before any other lock.
+    notices: Mutex<()>,
 }
 
 /// A share in the process's device. When the last one goes, so do its thread and its descriptors.
@@ -113,6 +115,7 @@ impl Device {
 
     /// Says whether any of them may have brought work for the lanes.
     pub(crate) fn read_notices(&self) -> bool {
+        let _alone = self.notices.lock().unwrap_or_else(PoisonError::into_inner);
         let mut has_work = false;
         while !self.has_failed() {
             match self.session().next_notice() {
@@ -174,6 +177,7 @@ impl Running {
             is_closing: AtomicBool::new(false),
             has_failed: AtomicBool::new(false),
             helper_rounds: AtomicU32::new(0),
+            notices: Mutex::default(),
         });
         // With an interface this binds the port, which had better fail now than at the first QP.
         device.lanes.ensure_open(0, &device.platform)?;

@@ -6,6 +6,7 @@ use kernel_abi::Result;
 use kernel_abi::backend::{Cq, CqInit};
 
 use super::{Context, Kind, Object, failed, limits};
+use crate::progress::Lingerer;
 use crate::queues::{CompletionQueue, EventSource};
 use crate::sys::{EventQueue, files};
 
@@ -31,7 +32,10 @@ impl Context {
             return Err(refused!(INVAL, "create_cq: comp_vector must be below {vectors}"));
         }
         let open_channel = |fd| match files::find::<EventQueue<u64>>(fd) {
-            Some(queue) => Ok(EventSource::new(&queue, init.user_handle)),
+            Some(queue) => {
+                queue.employ(|| Lingerer::new(&self.device));
+                Ok(EventSource::new(&queue, init.user_handle))
+            }
             None => Err(refused!(BADF, "create_cq: descriptor {fd} is not a completion channel")),
         };
         let channel = init.channel.map(open_channel).transpose()?;

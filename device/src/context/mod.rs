@@ -232,7 +232,7 @@ impl Backend for Context {
     fn notify_cq(&self, cq: Handle, solicited_only: bool) -> Result<()> {
         let cq = self.objects().cq(self.id, cq)?.clone();
         if cq.arm(solicited_only) {
-            cq.hand_over(&self.device.platform);
+            self.device.lanes.hand_over(&self.device.platform);
         }
         Ok(())
     }

@@ -14,6 +14,10 @@ const MIGRATED: u32 = 0;
 
 impl Context {
     pub(super) fn modify(&self, qp: Handle, attr: &QpAttr, mask: Mask) -> Result<()> {
+        // A packet that came before this call may lie in a ring that is still on its way here.
+        if self.device.read_notices() {
+            self.device.platform.wakeup.kick();
+        }
         let (port, mut objects) = (self.device.port(), self.objects());
         let is_ending =
             [QpState::Reset, QpState::Error].map(|end| end as u32).contains(&attr.qp_state);

@@ -17,6 +17,9 @@ use crate::memory::{Accessor, Span};
 /// Beyond this, two copies on two cores make up for waking the helper.
 const LONGEST: u32 = 128 << 10;
 
+/// What a transfer of a few bytes may take, on a slow machine.
+const LONGEST_SHORT_CALL: Duration = Duration::from_micros(20);
+
 /// A request that follows the last transfer this closely is part of a stream, which the ring
 /// serves better.
 #[derive(Clone, Copy)]
@@ -89,7 +92,7 @@ impl Qp {
             _ => None,
         }?;
         let end = Instant::now();
-        let pause = (end - start).min(Duration::from_micros(2)) / 2;
+        let pause = (end - start).min(LONGEST_SHORT_CALL) / 6;
         parts.stream_until = Some(StreamUntil(end + pause));
         egress.counters().add(Counter::PacketsSent, 1);
         egress.counters().add(Counter::BytesSent, length.into());

@@ -62,7 +62,10 @@ impl Qps {
     #[inline(never)]
     fn drain_ring(&mut self, ring: &mut Inbound, work: &mut Work) {
         let records = self.is_unrecorded(ring);
-        for _ in 0..PACKETS_PER_PASS {
+        ring.let_stream_gather();
+        let mut count = 0;
+        while count < PACKETS_PER_PASS {
+            count += 1;
             // The usual packets get copies of the code in which most questions are settled.
             match ring.next_opcode() {
                 USUAL_SEND if !records => {
@@ -78,7 +81,7 @@ impl Qps {
             }
             ring.prefetch();
         }
-        ring.release();
+        ring.end_batch(count);
     }
 
     #[inline(never)]
@@ -104,6 +107,7 @@ impl Qps {
                 {
                     Ok(()) if is_one_sided(header) => {
                         work.one_sided += 1;
+                        work.is_mid_message = !header.opcode.is_last();
                         self.common.latest_target =
                             Some((header.destination_qpn, header.remote.key));
                     }

@@ -91,6 +91,8 @@ pub struct Work {
     pub one_sided: u32,
     /// A WRITE came over the wire by itself: the program may be spinning on its last byte.
     pub has_lone_write: bool,
+    /// The latest one-sided packet from this host was not its message's last.
+    pub is_mid_message: bool,
 }
 
 impl std::ops::AddAssign for Work {
@@ -99,6 +101,7 @@ impl std::ops::AddAssign for Work {
         self.steps += more.steps;
         self.one_sided += more.one_sided;
         self.has_lone_write |= more.has_lone_write;
+        self.is_mid_message |= more.is_mid_message;
     }
 }
 
@@ -303,6 +306,11 @@ impl Engine {
         self.next_tick = now + TICK + TICK_PER_TIMER * common.timed.len() as u32;
         common.egress.flush(self.reply_patience > 0);
         deadline
+    }
+
+    /// A bit for each lane of this process that this one sends to.
+    pub fn fed_lanes(&self) -> u32 {
+        self.qps.common.egress.near.fed_lanes
     }
 
     /// Wakes the helpers of peers that leave our packets unread.

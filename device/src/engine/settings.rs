@@ -89,6 +89,7 @@ impl Settings {
             block: block_of(self.peer_qpn),
             is_near: self.is_near != 0,
             source_qpn: qpn,
+            is_stream: false,
         }
     }
 }

@@ -10,7 +10,7 @@ use super::Lanes;
 use crate::Device;
 use crate::engine::Work;
 use crate::presence::MAX_LANES;
-use crate::sys::thread::wait_readable;
+use crate::sys::thread::{self, wait_readable};
 
 const NAP: Duration = Duration::from_millis(1);
 /// Timers can be this late; a finer sleep would cost every event more than it saves.
@@ -77,6 +77,7 @@ struct Woken {
 
 /// Returns when the device closes.
 pub fn run(device: &Device) {
+    thread::prefer_short_slices();
     let now = Instant::now();
     let mut helper =
         Helper { device, seen: Tallies::default(), latest_activity: now, watches_until: now };
@@ -96,11 +97,17 @@ impl Helper<'_> {
         let tallies = Tallies::of(&self.device.lanes);
         let program = tallies.since(std::mem::replace(&mut self.seen, tallies));
         let is_polling = program.polls.saturating_sub(program.harvests) >= FEWEST_POLLS;
-        let work =
-            if was_called || !is_polling { self.work(program.is_still()) } else { Work::default() };
+        if !is_polling {
+            wakeup.end_lingering();
+        }
+        let work = if was_called || !is_polling {
+            self.work(program.is_still(), program.served > 0)
+        } else {
+            Work::default()
+        };
 
         let now = Instant::now();
-        if work.steps > 0 || !program.is_still() {
+        if was_called || work.steps > 0 || !program.is_still() {
             self.latest_activity = now;
         }
         if work.has_lone_write || program.lone_writes > 0 {
@@ -108,11 +115,11 @@ impl Helper<'_> {
         }
         // A program that polls and then spins on its memory looks busy, but serves nothing.
         let is_needed = work.one_sided > 0 && program.served == 0 || now < self.watches_until;
-        if is_polling && !is_needed && !wakeup.has_armed_cqs() {
+        if is_polling && !is_needed && !wakeup.is_awaited() {
             wakeup.presence.armed.disarm();
             wakeup.set_watches_sockets(false);
             // A CQ armed since the last look would have lost its wake-up.
-            if !wakeup.has_armed_cqs() {
+            if !wakeup.is_awaited() {
                 return self.sleep(Some(NAP), false);
             }
         }
@@ -120,9 +127,9 @@ impl Helper<'_> {
     }
 
     /// Serves the lanes until they are empty, or a little longer if the program is `still`.
-    fn work(&self, is_still: bool) -> Work {
+    fn work(&self, is_still: bool, program_serves: bool) -> Work {
         let (mut total, start) = (Work::default(), Instant::now());
-        let mut latest_work = start;
+        let (mut latest_work, mut is_mid_message) = (start, false);
         if is_still {
             self.device.platform.wakeup.presence.armed.disarm();
         }
@@ -133,9 +140,12 @@ impl Helper<'_> {
             if work.steps > 0 {
                 latest_work = now;
             }
-            let may_spin = is_still && total.one_sided > 0 && now < latest_work + SPIN;
-            let program_is_back = !Tallies::of(&self.device.lanes).since(self.seen).is_still();
-            if !is_still || program_is_back || work.steps == 0 && !may_spin || now > start + SPELL {
+            // The rest of a message is on its way, and a second wake-up might not get the core.
+            is_mid_message = if work.steps > 0 { work.is_mid_message } else { is_mid_message };
+            let has_core = is_still && Tallies::of(&self.device.lanes).since(self.seen).is_still();
+            let expects_more = is_mid_message && !program_serves || has_core && total.one_sided > 0;
+            let goes_on = has_core && work.steps > 0 || expects_more && now < latest_work + SPIN;
+            if !goes_on || now > start + SPELL {
                 return total;
             }
         }

@@ -124,6 +124,18 @@ impl Lanes {
         }
     }
 
+    /// The program may be about to sleep until an event: from here on the helper takes over.
+    pub fn hand_over(&self, platform: &Platform) {
+        if !platform.wakeup.watch(platform.port.netdev().is_some()) {
+            return;
+        }
+        let mut is_unfinished = false;
+        self.for_each(|engine| is_unfinished |= (0..4).all(|_| engine.serve().steps > 0));
+        if is_unfinished {
+            platform.wakeup.kick();
+        }
+    }
+
     /// Returns when every step that was under way has ended.
     pub fn barrier(&self) {
         self.for_each(|_| {});

@@ -6,6 +6,7 @@
 mod armed;
 pub mod helper;
 mod lane;
+mod lingering;
 mod pacing;
 mod poller;
 mod wakeup;
@@ -14,4 +15,5 @@ use std::sync::atomic;
 
 pub use armed::Armed;
 pub use lane::{Lane, Lanes, QpDoorbell};
+pub use lingering::Lingerer;
 pub use wakeup::{Wakeup, kick};

@@ -8,7 +8,6 @@ use kernel_abi::backend::Progress;
 use super::Lane;
 use super::pacing::Pace;
 use crate::engine::Work;
-use crate::platform::Platform;
 use crate::queues::CompletionQueue;
 
 /// Every so many polls the thread reads the clock, and does what is too dear for each one.
@@ -19,17 +18,6 @@ const WATCH_AFTER: Duration = Duration::from_micros(1);
 const ADOPTION_INTERVAL: u32 = 64;
 
 impl CompletionQueue {
-    /// The program is about to sleep until an event: from here on the helper takes over.
-    pub fn hand_over(&self, platform: &Platform) {
-        platform.wakeup.watch(platform.port.netdev().is_some());
-        for lane in self.lanes.open_lanes() {
-            let is_unfinished = lane.with(|engine| (0..4).all(|_| engine.serve().steps > 0));
-            if is_unfinished == Some(true) {
-                platform.wakeup.kick();
-            }
-        }
-    }
-
     #[cold]
     fn do_chores(&self, lane: &Lane, polls: u32) {
         let now = Instant::now();
@@ -40,8 +28,14 @@ impl CompletionQueue {
             }
             let adopts = (polls / CHORES_INTERVAL).is_multiple_of(ADOPTION_INTERVAL);
             let watches = !is_busy && pace.idle_for(now) >= WATCH_AFTER;
-            for other in self.lanes.open_lanes() {
-                let poller = other.poller.load(Relaxed);
+            let fed = lane.try_with(|engine| engine.fed_lanes()).unwrap_or_default();
+            for (index, other) in self.lanes.open_lanes().iter().enumerate() {
+                let mut poller = other.poller.load(Relaxed);
+                // Other threads then leave alone a lane that only this one's requests keep busy.
+                if poller == 0 && fed & 1 << index != 0 {
+                    poller = pace.thread();
+                    other.poller.store(poller, Relaxed);
+                }
                 if poller == pace.thread() || poller == 0 || adopts && is_abandoned(other) {
                     is_busy |= look_after(other, !std::ptr::eq(other, lane), watches, now);
                 }

@@ -21,6 +21,9 @@ pub struct Wakeup {
     /// The helper's sleep ends when a socket has a packet.
     watches_sockets: AtomicBool,
     armed_cqs: CachePadded<AtomicU32>,
+    /// The program waits for its events in `read`, where it serves the lanes itself. It lapses
+    /// when the helper finds that untrue.
+    lingers: AtomicBool,
 }
 
 /// Wakes the helper that waits on this eventfd.
@@ -34,8 +37,8 @@ impl Wakeup {
     pub fn new() -> io::Result<(Self, OwnedFd)> {
         let event = Descriptor::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?)?;
         let (presence, file) = Shared::create("ferroce-presence")?;
-        let (parked, watches_sockets, armed_cqs) = Default::default();
-        Ok((Self { event, presence, parked, watches_sockets, armed_cqs }, file))
+        let (parked, watches_sockets, armed_cqs, lingers) = Default::default();
+        Ok((Self { event, presence, parked, watches_sockets, armed_cqs, lingers }, file))
     }
 
     pub fn kick(&self) {
@@ -68,21 +71,36 @@ impl Wakeup {
         self.armed_cqs.fetch_sub(1, SeqCst);
     }
 
-    /// Whether the program may be waiting for a completion event.
-    pub(super) fn has_armed_cqs(&self) -> bool {
-        self.armed_cqs.load(SeqCst) > 0
+    /// Whether the program may be asleep until the helper raises a completion event.
+    pub(super) fn is_awaited(&self) -> bool {
+        self.armed_cqs.load(SeqCst) > 0 && !self.lingers.load(SeqCst)
+    }
+
+    pub(super) fn begin_lingering(&self) {
+        self.lingers.store(true, SeqCst);
+        self.presence.armed.disarm();
+    }
+
+    /// Says whether it had begun.
+    pub(super) fn end_lingering(&self) -> bool {
+        self.lingers.swap(false, SeqCst)
     }
 
     pub(super) fn set_watches_sockets(&self, watches: bool) {
         self.watches_sockets.store(watches, SeqCst);
     }
 
-    /// From now on a packet wakes the helper. The caller must look for those that came before.
-    pub(super) fn watch(&self, has_sockets: bool) {
+    /// From now on a packet wakes the helper, unless this says `false`. The caller must look for
+    /// those that came before.
+    pub(super) fn watch(&self, has_sockets: bool) -> bool {
+        if self.lingers.load(SeqCst) {
+            return false;
+        }
         self.presence.armed.arm();
         if has_sockets && !self.watches_sockets.swap(true, SeqCst) {
             self.kick();
         }
+        true
     }
 }
 

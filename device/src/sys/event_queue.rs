@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 use std::io::{self, IoSliceMut};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use rustix::event::{EventfdFlags, eventfd};
+use rustix::fs::{OFlags, fcntl_getfl};
 use rustix::io::ReadWriteFlags;
 
 use super::Descriptor;
@@ -15,12 +16,37 @@ use super::Descriptor;
 pub struct EventQueue<T> {
     tokens: Descriptor,
     events: Mutex<VecDeque<T>>,
+    attendant: OnceLock<Box<dyn Attendant>>,
+}
+
+/// Gets the use of a thread that is about to block for an event.
+pub trait Attendant: Send + Sync {
+    fn attend(&self, has_event: &dyn Fn() -> bool);
 }
 
 impl<T> EventQueue<T> {
     pub fn new() -> io::Result<Self> {
         let tokens = Descriptor::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::SEMAPHORE)?)?;
-        Ok(Self { tokens, events: Mutex::new(VecDeque::with_capacity(16)) })
+        Ok(Self {
+            tokens,
+            events: Mutex::new(VecDeque::with_capacity(16)),
+            attendant: OnceLock::new(),
+        })
+    }
+
+    /// The first one stays.
+    pub fn employ<A: Attendant + 'static>(&self, attendant: impl FnOnce() -> A) {
+        self.attendant.get_or_init(|| Box::new(attendant()));
+    }
+
+    /// A reader is about to read a token.
+    pub fn before_wait(&self) {
+        let has_event = || !self.events().is_empty();
+        let blocks =
+            || fcntl_getfl(&self.tokens).is_ok_and(|mode| !mode.contains(OFlags::NONBLOCK));
+        if let Some(attendant) = self.attendant.get().filter(|_| !has_event() && blocks()) {
+            attendant.attend(&has_event);
+        }
     }
 
     pub fn push(&self, event: T) {

@@ -23,6 +23,9 @@ pub trait VirtualFile: Any + Send + Sync {
         Err(Errno::INVAL.into())
     }
 
+    /// The caller is about to read a token for [`Self::read_event`].
+    fn before_wait(&self) {}
+
     /// Fills `out`, which has the event's size.
     fn read_event(&self, _out: &mut [u8]) -> io::Result<()> {
         Err(Errno::INVAL.into())
@@ -50,6 +53,10 @@ pub trait VirtualFile: Any + Send + Sync {
 impl<T: IntoBytes + Immutable + Send + 'static> VirtualFile for EventQueue<T> {
     fn event_size(&self) -> io::Result<usize> {
         Ok(size_of::<T>())
+    }
+
+    fn before_wait(&self) {
+        EventQueue::before_wait(self);
     }
 
     fn read_event(&self, out: &mut [u8]) -> io::Result<()> {

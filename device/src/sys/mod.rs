@@ -7,7 +7,7 @@ pub mod files;
 pub mod shared;
 
 pub use descriptor::Descriptor;
-pub use event_queue::EventQueue;
+pub use event_queue::{Attendant, EventQueue};
 pub mod thread;
 
 /// The device and inode numbers of a descriptor of the program's, which may be any number.

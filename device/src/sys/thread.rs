@@ -43,3 +43,17 @@ pub fn at_exit(hook: extern "C" fn()) {
     // SAFETY: the library is never unloaded, so the hook stays callable.
     unsafe { libc::atexit(hook) };
 }
+
+/// A thread that asks for short time slices gets its core sooner when it wakes, from Linux 6.12.
+pub fn prefer_short_slices() {
+    const SHORTEST_SLICE_NS: u64 = 100_000;
+    let size = size_of::<libc::sched_attr>();
+    // SAFETY: all zeros is a valid `sched_attr`, which is as long as the calls are told.
+    unsafe {
+        let mut attributes: libc::sched_attr = std::mem::zeroed();
+        if libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attributes, size, 0) == 0 {
+            attributes.sched_runtime = SHORTEST_SLICE_NS;
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
+        }
+    }
+}

@@ -66,7 +66,11 @@ fn file(fd: RawFd) -> io::Result<Arc<dyn VirtualFile>> {
 /// As for `read`.
 #[cold]
 unsafe fn read_event(fd: RawFd, buffer: *mut c_void, count: usize) -> isize {
-    let size = serve(|| Ok(file(fd)?.event_size()? as isize));
+    let size = serve(|| {
+        let file = file(fd)?;
+        file.before_wait();
+        Ok(file.event_size()? as isize)
+    });
     match usize::try_from(size) {
         Err(_) => size,
         Ok(_) if buffer.is_null() => fail(libc::EFAULT),

@@ -15,6 +15,8 @@ use crate::link::{Destination, LinkId};
 const NEAR_CREDIT: u32 = 1 << 22;
 /// Delayed packets wait outside the ring, and must fit it when they are let go.
 const FAULTY_NEAR_CREDIT: u32 = 16;
+/// With this many requests under way, a program is after rate rather than latency.
+const STREAM: u32 = 16;
 
 impl Turn<'_> {
     #[inline(always)]
@@ -24,6 +26,7 @@ impl Turn<'_> {
         {
             self.readdress(header, place).map_err(|Fault| Refusal::Fault)?;
         }
+        self.qp.destination.is_stream = matches!(source, Source::Request { place: STREAM.., .. });
         if self.common.egress.is_plain(&self.qp.destination, header) {
             self.send_by::<true>(header, source)
         } else {

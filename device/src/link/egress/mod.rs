@@ -30,6 +30,8 @@ pub struct Destination {
     /// On this host.
     pub is_near: bool,
     pub source_qpn: u32,
+    /// Many requests are under way before this one, so it need not hurry.
+    pub is_stream: bool,
 }
 
 /// Something that QPs share, and may have to wait for.

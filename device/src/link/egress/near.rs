@@ -42,6 +42,8 @@ pub struct Near {
     pub inbound_drops: u32,
     /// A peer has more for us than its ring takes, so an answer may be in its queue.
     pub peers_have_backlog: bool,
+    /// A bit for each lane of this process that has a ring from here.
+    pub fed_lanes: u32,
 }
 
 impl Near {
@@ -57,6 +59,7 @@ impl Near {
             latest_mark: 0,
             inbound_drops: 0,
             peers_have_backlog: false,
+            fed_lanes: 0,
         }
     }
 
@@ -98,6 +101,7 @@ impl Near {
                     }
                     offered => offered?,
                 }
+                self.fed_lanes |= u32::from(to.process == session.id()) << (to.lane % 32);
                 self.touched.reserve(self.rings.len() + 1);
                 self.rings.insert(ring)
             }
@@ -156,7 +160,7 @@ impl Near {
         };
         let ring = &mut self.rings[usize::from(index)];
         let outcome = match self.sent_bytes < TURN_BYTES || length == 0 {
-            true => ring.send(header, to.source_qpn, &to.path, length, fill),
+            true => ring.send(to, header, length, fill),
             false => Err(Refusal::Full),
         };
         if let Err(refusal) = outcome {

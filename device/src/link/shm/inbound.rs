@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
 use wire::Opcode;
 
@@ -13,17 +14,21 @@ use super::{Peer, prefetch};
 use crate::memory::Span;
 use crate::sys::shared::Shared;
 
+/// A reader that takes fewer records at a time than this is at the writer's heels.
+const SMALL_BATCH: u32 = 6;
+const GATHERING: Duration = Duration::from_nanos(400);
 const READ_AHEAD: [u32; 2] = [1, 3];
 
 pub struct Inbound {
     memory: Shared<Memory>,
     reader: Reader,
     pub peer: Arc<Peer>,
+    latest_batch: u32,
 }
 
 impl Inbound {
     pub fn open(ring: BorrowedFd<'_>, peer: Arc<Peer>) -> io::Result<Self> {
-        Ok(Self { memory: Shared::open(ring)?, reader: Reader::default(), peer })
+        Ok(Self { memory: Shared::open(ring)?, reader: Reader::default(), peer, latest_batch: 0 })
     }
 
     #[inline]
@@ -59,6 +64,22 @@ impl Inbound {
                 take(packet, payload);
             },
         )
+    }
+
+    /// A reader at the heels of a stream keeps taking the cache line that the writer needs next, so
+    /// it drops back. Only after [`Self::has_record`].
+    #[inline(always)]
+    pub fn let_stream_gather(&self) {
+        if self.latest_batch < SMALL_BATCH && self.reader.is_in_stream(&self.memory.ring) {
+            let end = Instant::now() + GATHERING;
+            while Instant::now() < end {}
+        }
+    }
+
+    #[inline]
+    pub fn end_batch(&mut self, records: u32) {
+        self.latest_batch = records;
+        self.release();
     }
 
     /// For a stream: a lone packet's next slots are better left to the writer.

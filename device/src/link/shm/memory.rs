@@ -5,8 +5,8 @@
 use std::cell::UnsafeCell;
 use std::mem::offset_of;
 
-use super::BULK_BYTES;
 use super::ring::{Place, Ring, SLOTS_BYTES};
+use super::{BULK_BYTES, prefetch};
 use crate::memory::Span;
 use crate::sys::shared::Shareable;
 
@@ -25,6 +25,13 @@ unsafe impl Shareable for Memory {}
 unsafe impl Sync for Memory {}
 
 impl Memory {
+    /// `offset` is as in a [`Place`].
+    #[inline(never)]
+    pub fn prefetch_for_writing(&self, offset: usize, length: usize) {
+        let start = self.bulk.get().cast::<u8>().wrapping_add(offset - SLOTS_BYTES);
+        (0..length).step_by(64).for_each(|line| prefetch::for_writing(start.wrapping_add(line)));
+    }
+
     /// Good while the ring stays mapped, which the lane's lock ensures.
     #[inline(always)]
     pub fn span(&self, place: Place) -> Span {

@@ -7,11 +7,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use transport::qp::{Fault, Refusal};
-use wire::{Header, Operation, Path, Syndrome};
+use wire::{Header, Operation, Syndrome};
 
 use super::memory::Memory;
 use super::ring::{Damage, Writer};
 use super::{PACKET_SHIFT, Peer, prefetch};
+use crate::link::Destination;
 use crate::memory::Span;
 use crate::sys::shared::Shared;
 
@@ -24,6 +25,10 @@ const LONG_STALL: Duration = Duration::from_micros(50);
 const STUCK_AFTER: Duration = Duration::from_millis(100);
 
 const WRITE_AHEAD: u32 = 8;
+/// Payloads from this length on lie in the bulk area.
+const IN_SLOT: usize = 97;
+/// Longer payloads are written without first fetching their cache lines.
+const SHORT: usize = 4096;
 
 pub struct Outbound {
     memory: Shared<Memory>,
@@ -72,9 +77,8 @@ impl Outbound {
     #[inline(always)]
     pub fn send(
         &mut self,
+        to: &Destination,
         header: &Header,
-        source_qpn: u32,
-        path: &Path,
         length: usize,
         fill: impl FnOnce(Span) -> Result<(), Fault>,
     ) -> Result<(), Refusal> {
@@ -88,16 +92,20 @@ impl Outbound {
         if !self.writer.ack_waits() {
             prefetch::for_writing(memory.ring.slot(self.writer.mark().wrapping_add(WRITE_AHEAD)));
         }
+        self.writer.is_in_stream = to.is_stream && length < SHORT;
         let written = self.writer.write(
             &memory.ring,
             header,
-            source_qpn,
-            path,
+            to.source_qpn,
+            &to.path,
             length,
             #[inline(always)]
             |place| fill(memory.span(place)),
         );
         written.ok_or(Refusal::Full)?.map_err(|Fault| Refusal::Fault)?;
+        if (IN_SLOT..SHORT).contains(&length) {
+            memory.prefetch_for_writing(self.writer.next_in_bulk(), length);
+        }
         if operation != Operation::Send && !header.opcode.is_response() {
             self.urgent_until = self.writer.mark();
         }

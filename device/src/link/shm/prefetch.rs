@@ -18,11 +18,11 @@ macro_rules! prefetch {
 }
 
 #[inline(always)]
-pub fn for_reading<T>(place: &T) {
+pub fn for_reading<T>(place: *const T) {
     prefetch!(place, x86_64: "prefetcht0 [{}]", aarch64: "prfm pldl1keep, [{}]");
 }
 
 #[inline(always)]
-pub fn for_writing<T>(place: &T) {
+pub fn for_writing<T>(place: *const T) {
     prefetch!(place, x86_64: "prefetchw [{}]", aarch64: "prfm pstl1keep, [{}]");
 }

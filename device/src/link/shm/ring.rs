@@ -27,6 +27,7 @@ const HAS_PACKET: u32 = 1 << 24;
 const IN_BULK: u32 = 1 << 25;
 const LOST: u32 = 1 << 26;
 const CORRUPT: u32 = 1 << 27;
+const IN_STREAM: u32 = 1 << 28;
 
 #[repr(C, align(128))]
 pub struct Slot(pub [AtomicU32; SLOT_WORDS]);
@@ -125,6 +126,8 @@ pub struct Writer {
     ack: Ack,
     /// No record has carried `ack` yet.
     ack_waits: bool,
+    /// The next packet is one of many, and nobody waits for it alone.
+    pub is_in_stream: bool,
 }
 
 impl Writer {
@@ -156,6 +159,12 @@ impl Writer {
     #[inline]
     pub fn ack_waits(&self) -> bool {
         self.ack_waits
+    }
+
+    /// Where the next payload in the bulk area will start, if it fits before the end.
+    #[inline]
+    pub fn next_in_bulk(&self) -> usize {
+        Place::in_bulk(self.produced.bytes, 0).offset
     }
 
     /// Whether a packet with this much payload would surely fit.
@@ -198,7 +207,8 @@ impl Writer {
             next += 1;
         };
         header.encode_words(length, &mut put);
-        let mut description = length as u32 | HAS_PACKET;
+        let mut description =
+            length as u32 | HAS_PACKET | if self.is_in_stream { IN_STREAM } else { 0 };
         if let Some(path) = path {
             encode_path(path).into_iter().for_each(&mut put);
         }
@@ -299,6 +309,12 @@ impl Reader {
     pub fn take_latest_ack(&mut self, ring: &Ring) -> Option<Ack> {
         let ack = Ack(ring.latest_ack.load(Acquire));
         if self.has_record(ring) { None } else { self.take_ack(ack) }
+    }
+
+    /// See [`Writer::is_in_stream`]. Only after [`Self::has_record`].
+    #[inline]
+    pub fn is_in_stream(&self, ring: &Ring) -> bool {
+        self.slot(ring)[DESCRIPTION].load(Relaxed) & IN_STREAM != 0
     }
 
     /// The opcode byte of the next record, if it holds a packet. Only after [`Self::has_record`].
