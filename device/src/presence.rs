@@ -1,6 +1,6 @@
 //! The page that a process shows to its peers and to the agent.
 
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use crossbeam_utils::CachePadded;
 
@@ -15,6 +15,8 @@ pub const MAX_LANES: usize = 8;
 pub struct Presence {
     /// Set while the helper sleeps and wants to be woken for a packet.
     pub armed: CachePadded<Armed>,
+    /// Not zero while no thread is looking at the rings, so that a request would wait for a wake-up.
+    pub is_unattended: CachePadded<AtomicU32>,
     /// Tells capture files apart, so that a packet between two writers of one is recorded once.
     pub capture_id: AtomicU64,
     pub permits: Board,

@@ -21,11 +21,6 @@ impl Armed {
         self.0.store(0, Relaxed);
     }
 
-    #[inline]
-    pub fn is_set(&self) -> bool {
-        self.0.load(Relaxed) != 0
-    }
-
     /// The publisher's half of the protocol.
     #[inline]
     pub fn needs_kick_after_publishing(&self) -> bool {
@@ -36,6 +31,6 @@ impl Armed {
     /// May miss a helper that is arming just now. Only one caller is told to kick.
     #[inline]
     pub fn needs_kick(&self) -> bool {
-        self.is_set() && self.0.swap(0, Relaxed) != 0
+        self.0.load(Relaxed) != 0 && self.0.swap(0, Relaxed) != 0
     }
 }

@@ -64,8 +64,8 @@ struct Helper<'a> {
     device: &'a Device,
     seen: Tallies,
     latest_activity: Instant,
-    /// The wire has no way to kick, so after a lone WRITE the sockets are watched until then.
-    watches_until: Instant,
+    /// Until then the helper stays armed, however much the program polls.
+    needed_until: Instant,
 }
 
 /// What ended a sleep.
@@ -80,7 +80,7 @@ pub fn run(device: &Device) {
     thread::prefer_short_slices();
     let now = Instant::now();
     let mut helper =
-        Helper { device, seen: Tallies::default(), latest_activity: now, watches_until: now };
+        Helper { device, seen: Tallies::default(), latest_activity: now, needed_until: now };
     let mut woken = Woken { has_work: true, has_notice: true };
     while device.begin_round() {
         if woken.has_notice {
@@ -110,13 +110,16 @@ impl Helper<'_> {
         if was_called || work.steps > 0 || !program.is_still() {
             self.latest_activity = now;
         }
+        // A program that polls and then spins on its memory looks busy, but serves nothing. The wire
+        // has no way to kick a napping helper, so there a lone WRITE is reason enough, for longer.
         if work.has_lone_write || program.lone_writes > 0 {
-            self.watches_until = now + PARK_AFTER;
+            self.needed_until = now + PARK_AFTER;
+        } else if work.one_sided > 0 && program.served == 0 {
+            self.needed_until = self.needed_until.max(now + 2 * NAP);
         }
-        // A program that polls and then spins on its memory looks busy, but serves nothing.
-        let is_needed = work.one_sided > 0 && program.served == 0 || now < self.watches_until;
+        let is_needed = now < self.needed_until;
         if is_polling && !is_needed && !wakeup.is_awaited() {
-            wakeup.presence.armed.disarm();
+            wakeup.attend();
             wakeup.set_watches_sockets(false);
             // A CQ armed since the last look would have lost its wake-up.
             if !wakeup.is_awaited() {
@@ -131,7 +134,7 @@ impl Helper<'_> {
         let (mut total, start) = (Work::default(), Instant::now());
         let (mut latest_work, mut is_mid_message) = (start, false);
         if is_still {
-            self.device.platform.wakeup.presence.armed.disarm();
+            self.device.platform.wakeup.attend();
         }
         loop {
             let work = self.pass();
@@ -160,8 +163,7 @@ impl Helper<'_> {
     fn sleep_armed(&mut self, now: Instant) -> Woken {
         let wakeup = &self.device.platform.wakeup;
         let may_park = now >= self.latest_activity + PARK_AFTER;
-        wakeup.set_watches_sockets(true);
-        wakeup.presence.armed.arm();
+        wakeup.leave_unattended();
         let (mut steps, mut deadline) = (0, (!may_park).then(|| now + NAP));
         self.device.lanes.for_each(|engine| {
             steps += engine.serve().steps;

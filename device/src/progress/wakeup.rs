@@ -76,9 +76,22 @@ impl Wakeup {
         self.armed_cqs.load(SeqCst) > 0 && !self.lingers.load(SeqCst)
     }
 
+    /// Some thread is looking at the rings, so peers need neither kick nor go round.
+    pub(super) fn attend(&self) {
+        self.presence.armed.disarm();
+        self.presence.is_unattended.store(0, Relaxed);
+    }
+
+    /// The helper is going to sleep. It must look for work afterwards.
+    pub(super) fn leave_unattended(&self) {
+        self.set_watches_sockets(true);
+        self.presence.is_unattended.store(1, Relaxed);
+        self.presence.armed.arm();
+    }
+
     pub(super) fn begin_lingering(&self) {
         self.lingers.store(true, SeqCst);
-        self.presence.armed.disarm();
+        self.attend();
     }
 
     /// Says whether it had begun.

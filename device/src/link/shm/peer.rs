@@ -29,7 +29,7 @@ impl Peer {
 
     /// Whether a packet would have to wake the peer's helper, and the kernel offers a way round.
     pub fn is_directly_reachable(&self) -> bool {
-        self.presence.armed.is_set() && !self.refuses_direct.load(Relaxed)
+        self.presence.is_unattended.load(Relaxed) != 0 && !self.refuses_direct.load(Relaxed)
     }
 
     pub fn give_up_direct(&self, error: &io::Error) {
