@@ -8,8 +8,8 @@ use transport::qp::State;
 use wire::{Psn, Service};
 
 use super::{Blueprint, Engine, Entry, Qp, Settings, XrcSrq};
-use crate::link::Waiter;
 use crate::link::shm::Inbound;
+use crate::link::{Next, Waiter};
 use crate::status::QpReport;
 
 /// More passes than a full ring needs, so that busy peers cannot hold up a command.
@@ -99,7 +99,7 @@ impl Engine {
         change.send_psn.inspect(|&psn| qp.machine.set_send_psn(psn));
         change.receive_psn.inspect(|&psn| qp.machine.set_receive_position(psn, 0));
         qp.enter(common, change.state);
-        self.end_turn(false);
+        self.end_turn(Next::Nothing);
         Ok(())
     }
 

@@ -13,9 +13,12 @@ use crate::counters::Counter;
 use crate::link::direct::{self, Direction, Permit};
 use crate::link::lend;
 use crate::memory::{Accessor, Span};
+use crate::presence::Attendance;
 
 /// Beyond this, two copies on two cores make up for waking the helper.
 const LONGEST: u32 = 128 << 10;
+/// A helper that has just had the core for a long message may wait a scheduler tick for the next.
+const LONGEST_TO_BUSY_PROGRAM: u32 = 8 << 20;
 
 /// What a transfer of a few bytes may take, on a slow machine.
 const LONGEST_SHORT_CALL: Duration = Duration::from_micros(20);
@@ -55,13 +58,18 @@ impl Qp {
         // A mark shows that the peer has accepted this connection's packets.
         let is_eligible = machine.state() == State::ReadyToSend
             && matches!(parts.made_of.service, Service::Rc | Service::Uc)
-            && (1..=LONGEST).contains(&length)
             && sends.ring.get(1).is_none()
             && parts.destination.is_near
             && parts.mark != 0
             && !egress.is_tapped();
         let ring = is_eligible.then(|| egress.near.ring_to(parts.destination.block))??;
-        let ring = egress.near.ring(ring).filter(|ring| ring.peer.is_directly_reachable())?;
+        let ring = egress.near.ring(ring).filter(|ring| ring.peer.allows_direct())?;
+        let longest = match ring.peer.presence.attendance() {
+            Attendance::AtOnce => return None,
+            Attendance::AfterWakeUp => LONGEST,
+            Attendance::AfterWakeUpAndTurn => LONGEST_TO_BUSY_PROGRAM,
+        };
+        (1..=longest).contains(&length).then_some(())?;
         let permit = ring.peer.presence.permits.find(peer_qpn, target.rkey)?;
         let start = Instant::now();
         let is_stream = parts.stream_until.is_some_and(|StreamUntil(end)| start < end);

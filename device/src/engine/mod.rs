@@ -28,7 +28,7 @@ pub use xrc::{Record, XrcSrq};
 
 use crate::counters::Counter;
 use crate::link::shm::Inbound;
-use crate::link::{Egress, Waiter, udp};
+use crate::link::{Egress, Next, Waiter, udp};
 use crate::platform::Platform;
 
 /// Timers are looked at no more often than this, and less often the more there are.
@@ -159,7 +159,7 @@ impl Engine {
             qp.try_direct(common);
             qp.transmit(common, false);
         }
-        self.end_turn(false);
+        self.end_turn(Next::Post);
     }
 
     /// Whether [`Self::poll`] might find anything.
@@ -182,15 +182,21 @@ impl Engine {
             _ if work.steps > 0 => 0,
             _ => self.reply_patience.saturating_sub(1),
         };
-        self.end_turn(self.reply_patience > 0);
+        self.end_turn(self.next_of_poller());
         work
+    }
+
+    #[inline]
+    fn next_of_poller(&self) -> Next {
+        if self.reply_patience > 0 { Next::Reply } else { Next::Nothing }
     }
 
     /// One pass that leaves nothing for later: ACKs without a record are read, and ours are sent.
     pub fn serve(&mut self) -> Work {
         let mut work = self.pass();
         work.steps += self.take_latest_acks();
-        self.end_turn(false);
+        self.reply_patience = 0;
+        self.end_turn(Next::Nothing);
         work
     }
 
@@ -207,7 +213,7 @@ impl Engine {
     }
 
     pub fn send_held_acks(&mut self) {
-        self.end_turn(false);
+        self.end_turn(Next::Nothing);
     }
 
     #[inline]
@@ -222,7 +228,7 @@ impl Engine {
         let count = self.take_latest_acks();
         if count > 0 {
             self.conversation = self.conversation.saturating_sub(1);
-            self.end_turn(false);
+            self.end_turn(Next::Nothing);
         }
         count
     }
@@ -260,9 +266,9 @@ impl Engine {
     }
 
     #[inline(always)]
-    fn end_turn(&mut self, expects_reply: bool) {
+    fn end_turn(&mut self, next: Next) {
         let common = &mut self.qps.common;
-        common.egress.flush(expects_reply);
+        common.egress.flush(next);
         // Some programs post and never poll.
         if common.platform.wakeup.is_parked()
             && (!common.timed.is_empty() || common.egress.needs_attention())
@@ -278,6 +284,7 @@ impl Engine {
 
     /// Runs the timers, and says when they need it again. Answers must have been read first.
     pub fn tick(&mut self, now: Instant) -> Option<Instant> {
+        let next = self.next_of_poller();
         let Qps { table, common, .. } = &mut self.qps;
         if now < self.next_tick {
             let is_busy = !common.timed.is_empty() || common.egress.needs_attention();
@@ -304,7 +311,7 @@ impl Engine {
         note(common.egress.handle_time(now));
         note(common.egress.has_waiters().then(|| now + WAITER_TICK));
         self.next_tick = now + TICK + TICK_PER_TIMER * common.timed.len() as u32;
-        common.egress.flush(self.reply_patience > 0);
+        common.egress.flush(next);
         deadline
     }
 

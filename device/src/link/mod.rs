@@ -8,5 +8,5 @@ mod lend;
 pub(crate) mod shm;
 pub mod udp;
 
-pub(crate) use egress::{Destination, Egress, LinkId, Waiter};
+pub(crate) use egress::{Destination, Egress, LinkId, Next, Waiter};
 pub(crate) use lend::{lend, lend_mut};

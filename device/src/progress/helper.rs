@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::Lanes;
 use crate::Device;
 use crate::engine::Work;
-use crate::presence::MAX_LANES;
+use crate::presence::{Attendance, MAX_LANES};
 use crate::sys::thread::{self, wait_readable};
 
 const NAP: Duration = Duration::from_millis(1);
@@ -64,6 +64,7 @@ struct Helper<'a> {
     device: &'a Device,
     seen: Tallies,
     latest_activity: Instant,
+    latest_post: Instant,
     /// Until then the helper stays armed, however much the program polls.
     needed_until: Instant,
 }
@@ -79,8 +80,13 @@ struct Woken {
 pub fn run(device: &Device) {
     thread::prefer_short_slices();
     let now = Instant::now();
-    let mut helper =
-        Helper { device, seen: Tallies::default(), latest_activity: now, needed_until: now };
+    let mut helper = Helper {
+        device,
+        seen: Tallies::default(),
+        latest_activity: now,
+        latest_post: now - PARK_AFTER,
+        needed_until: now,
+    };
     let mut woken = Woken { has_work: true, has_notice: true };
     while device.begin_round() {
         if woken.has_notice {
@@ -109,6 +115,9 @@ impl Helper<'_> {
         let now = Instant::now();
         if was_called || work.steps > 0 || !program.is_still() {
             self.latest_activity = now;
+        }
+        if program.posts > 0 {
+            self.latest_post = now;
         }
         // A program that polls and then spins on its memory looks busy, but serves nothing. The wire
         // has no way to kick a napping helper, so there a lone WRITE is reason enough, for longer.
@@ -163,7 +172,10 @@ impl Helper<'_> {
     fn sleep_armed(&mut self, now: Instant) -> Woken {
         let wakeup = &self.device.platform.wakeup;
         let may_park = now >= self.latest_activity + PARK_AFTER;
-        wakeup.leave_unattended();
+        wakeup.leave_unattended(match now < self.latest_post + PARK_AFTER {
+            true => Attendance::AfterWakeUpAndTurn,
+            false => Attendance::AfterWakeUp,
+        });
         let (mut steps, mut deadline) = (0, (!may_park).then(|| now + NAP));
         self.device.lanes.for_each(|engine| {
             steps += engine.serve().steps;

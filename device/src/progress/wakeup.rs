@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use crossbeam_utils::CachePadded;
 use rustix::event::{EventfdFlags, eventfd};
 
-use crate::presence::Presence;
+use crate::presence::{Attendance, Presence};
 use crate::sys::Descriptor;
 use crate::sys::shared::Shared;
 
@@ -79,13 +79,13 @@ impl Wakeup {
     /// Some thread is looking at the rings, so peers need neither kick nor go round.
     pub(super) fn attend(&self) {
         self.presence.armed.disarm();
-        self.presence.is_unattended.store(0, Relaxed);
+        self.presence.set_attendance(Attendance::AtOnce);
     }
 
     /// The helper is going to sleep. It must look for work afterwards.
-    pub(super) fn leave_unattended(&self) {
+    pub(super) fn leave_unattended(&self, attendance: Attendance) {
         self.set_watches_sockets(true);
-        self.presence.is_unattended.store(1, Relaxed);
+        self.presence.set_attendance(attendance);
         self.presence.armed.arm();
     }
 

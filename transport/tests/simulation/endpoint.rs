@@ -1,13 +1,13 @@
 //! The queues and the memory around a queue pair.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use ferroce_transport::qp::{
     Arrival, Atomic, Event, Fault, Host, Refusal, Request, Right, Signal, Silence, Sink, Source,
     State, Status,
 };
-use wire::{Extra, Header, Operation, Psn, Remote, padding};
+use wire::{Extra, Header, Operation, Psn, Remote, Syndrome, padding};
 
 use crate::network::Network;
 
@@ -51,6 +51,8 @@ pub struct Endpoint {
     pub state: State,
     /// The length last asked for of each READ, by the PSN at which it ends.
     asked: HashMap<u32, u32>,
+    /// The PSNs that were answered with data.
+    answered: HashSet<u32>,
 }
 
 impl Endpoint {
@@ -75,6 +77,7 @@ impl Endpoint {
             events: Vec::new(),
             state: State::Reset,
             asked: HashMap::new(),
+            answered: HashSet::new(),
         }
     }
 
@@ -132,6 +135,16 @@ impl Host for Endpoint {
             let end = header.psn + length.div_ceil(256).max(1);
             let before = self.asked.insert(end.get(), length).unwrap_or(length);
             assert!(length <= before, "the kernel's rxe ignores a READ that asks for more again");
+        }
+        match (header.opcode.operation(), header.syndrome) {
+            (Operation::ReadResponse | Operation::AtomicAck, _) => {
+                self.answered.insert(header.psn.get());
+            }
+            (Operation::Ack, Syndrome::Ack) => assert!(
+                !self.answered.contains(&header.psn.get()),
+                "the kernel's rxe takes this ACK for the answer to a READ or an atomic"
+            ),
+            _ => {}
         }
         let payload: &[u8] = match source {
             Source::Nothing => &[],

@@ -74,6 +74,8 @@ pub struct Far {
     windows: [Window; 256],
     held_acks: Vec<(Route, Header)>,
     has_sent: bool,
+    /// A packet in the batch is not part of a stream.
+    is_hurried: bool,
 }
 
 impl Far {
@@ -94,6 +96,7 @@ impl Far {
             windows: [window; _],
             held_acks: Vec::with_capacity(MOST_HELD_ACKS),
             has_sent: false,
+            is_hurried: false,
         }
     }
 
@@ -132,6 +135,7 @@ impl Far {
             return Ok(None);
         }
         self.has_sent = true;
+        self.is_hurried |= !to.is_stream;
         let sent = self.sender.send(route, header, length, |room| lend_mut(room, fill));
         sent.map(|()| None).map_err(|Fault| Refusal::Fault)
     }
@@ -167,8 +171,15 @@ impl Far {
     }
 
     #[inline]
-    pub fn holds_acks(&self) -> bool {
-        !self.held_acks.is_empty()
+    pub fn holds_packets(&self) -> bool {
+        self.has_sent || !self.held_acks.is_empty()
+    }
+
+    /// Whether the batch may wait for the stream's next post. The answers to what is under way, or
+    /// the next poll, send it on.
+    #[inline]
+    pub fn may_gather(&self) -> bool {
+        self.has_sent && !self.is_hurried
     }
 
     /// As the last segment of another packet's batch, an ACK is free. Returns how many packets the
@@ -178,6 +189,7 @@ impl Far {
         if std::mem::take(&mut self.has_sent) || !expects_reply {
             self.release_acks();
         }
+        self.is_hurried = false;
         self.sender.flush();
         self.sender.take_losses()
     }

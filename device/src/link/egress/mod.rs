@@ -50,6 +50,16 @@ pub struct Waiter {
     pub xrc_qpn: u32,
 }
 
+/// What the program will probably do next, for which packets can wait.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Next {
+    Nothing,
+    /// Answer the message that has just arrived. Its ACK can travel with the answer.
+    Reply,
+    /// Post again, if it is streaming.
+    Post,
+}
+
 pub struct Egress {
     platform: Arc<Platform>,
     lane: u8,
@@ -160,11 +170,12 @@ impl Egress {
         );
     }
 
-    /// Ends a turn of the lane. With `expects_reply`, ACKs wait to travel with the reply.
+    /// Ends a turn of the lane.
     #[inline(always)]
-    pub fn flush(&mut self, expects_reply: bool) {
+    pub fn flush(&mut self, next: Next) {
+        let expects_reply = next == Next::Reply;
         self.near.flush(expects_reply);
-        if let Some(far) = &mut self.far {
+        if let Some(far) = self.far.as_mut().filter(|far| next != Next::Post || !far.may_gather()) {
             for _ in 0..far.flush(expects_reply) {
                 self.counters().count_drop(DropReason::LinkFull);
             }
@@ -175,7 +186,7 @@ impl Egress {
     #[inline]
     pub fn needs_attention(&self) -> bool {
         self.has_waiters()
-            || self.far.as_ref().is_some_and(|far| far.holds_acks())
+            || self.far.as_ref().is_some_and(|far| far.holds_packets())
             || self.tapped.as_ref().is_some_and(|tapped| tapped.deadline().is_some())
     }
 

@@ -27,9 +27,8 @@ impl Peer {
         crate::progress::kick(&self.wake);
     }
 
-    /// Whether a packet would have to wake the peer's helper, and the kernel offers a way round.
-    pub fn is_directly_reachable(&self) -> bool {
-        self.presence.is_unattended.load(Relaxed) != 0 && !self.refuses_direct.load(Relaxed)
+    pub fn allows_direct(&self) -> bool {
+        !self.refuses_direct.load(Relaxed)
     }
 
     pub fn give_up_direct(&self, error: &io::Error) {

@@ -65,6 +65,8 @@ enum Gap {
 pub(super) struct Responder {
     expected: Psn,
     messages: u32,
+    /// The latest packet of a SEND or a WRITE.
+    latest_placed: Psn,
     message: Message,
     gap: Gap,
     owed: Owed,
@@ -75,6 +77,7 @@ impl Responder {
         Self {
             expected: Psn::default(),
             messages: 0,
+            latest_placed: Psn::default(),
             message: Message::None,
             gap: Gap::None,
             owed: Owed::new(),
@@ -140,7 +143,10 @@ impl Responder {
         let (count, arrival) = match header.opcode.operation() {
             Operation::Send | Operation::Write => {
                 match self.message.take(header, length, attributes, host) {
-                    Ok(arrival) => (1, arrival),
+                    Ok(arrival) => {
+                        self.latest_placed = psn;
+                        (1, arrival)
+                    }
                     Err(refused) => return self.refuse(psn, refused, attributes, host),
                 }
             }
@@ -213,7 +219,11 @@ impl Responder {
     ) -> Verdict {
         let psn = header.psn;
         if psn.precedes(self.expected) {
-            self.owed.repeat(&header, self.expected, attributes);
+            // Not simply the PSN before the expected one: if that is a READ's or an atomic's, the
+            // kernel's rxe takes the ACK for the answer, and completes the request without its data.
+            let is_later = self.latest_placed.since(psn) < self.expected.since(psn);
+            let acknowledged = if is_later { self.latest_placed } else { psn };
+            self.owed.repeat(&header, self.expected, acknowledged, attributes);
             return self.transmit_and_drop(DropReason::Duplicate, attributes, host);
         }
         // One NAK for each pass of the requester over the gap: a PSN that does not rise shows that

@@ -103,7 +103,14 @@ impl Owed {
     }
 
     /// Answers a request that was executed before. A READ reads again; nothing else runs twice.
-    pub fn repeat(&mut self, header: &Header, expected: Psn, attributes: &Attributes) {
+    /// A SEND or a WRITE gets an ACK up to `acknowledged`.
+    pub fn repeat(
+        &mut self,
+        header: &Header,
+        expected: Psn,
+        acknowledged: Psn,
+        attributes: &Attributes,
+    ) {
         let psn = header.psn;
         let answer = match header.opcode.operation() {
             Operation::Read => {
@@ -118,7 +125,7 @@ impl Owed {
             Operation::Flush | Operation::AtomicWrite => Some(Answer::EMPTY),
             _ => {
                 if header.ack_request {
-                    let latest = Acknowledgement { psn: expected - 1, syndrome: Syndrome::Ack };
+                    let latest = Acknowledgement { psn: acknowledged, syndrome: Syndrome::Ack };
                     self.acknowledgement.get_or_insert(latest);
                 }
                 None
