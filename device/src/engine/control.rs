@@ -136,6 +136,7 @@ impl Engine {
     pub fn forget_process(&mut self, process: u32) {
         let mut gone: Vec<_> =
             self.rings.extract_if(.., |ring| ring.peer.process == process).collect();
+        gone.iter_mut().for_each(|ring| ring.has_ended = true);
         std::mem::swap(&mut self.rings, &mut gone);
         self.settle();
         self.rings = gone;

@@ -74,7 +74,10 @@ impl Qps {
                 USUAL_WRITE if !records => {
                     self.take_record(ring, Opcode::from_byte(USUAL_WRITE), work)
                 }
-                _ => self.take_any_record(ring, work),
+                code => match Opcode::from_byte(code).filter(|it| !it.service().is_reliable()) {
+                    Some(opcode) if self.holds_back(ring, opcode) => break,
+                    _ => self.take_any_record(ring, work),
+                },
             }
             if !ring.has_record() {
                 break;

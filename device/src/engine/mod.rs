@@ -4,6 +4,7 @@
 
 mod control;
 mod direct;
+mod holding;
 mod ingress;
 mod qp;
 mod settings;
@@ -287,7 +288,9 @@ impl Engine {
         let next = self.next_of_poller();
         let Qps { table, common, .. } = &mut self.qps;
         if now < self.next_tick {
-            let is_busy = !common.timed.is_empty() || common.egress.needs_attention();
+            let is_busy = !common.timed.is_empty()
+                || common.egress.needs_attention()
+                || self.rings.iter().any(Inbound::has_record);
             return is_busy.then_some(self.next_tick);
         }
         common.egress.near.peers_have_backlog = self.rings.iter().any(Inbound::has_backlog);
@@ -309,6 +312,7 @@ impl Engine {
             }
         }
         note(common.egress.handle_time(now));
+        note(self.rings.iter().filter_map(|ring| ring.holds_until).filter(|&end| end > now).min());
         note(common.egress.has_waiters().then(|| now + WAITER_TICK));
         self.next_tick = now + TICK + TICK_PER_TIMER * common.timed.len() as u32;
         common.egress.flush(next);

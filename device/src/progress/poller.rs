@@ -83,6 +83,9 @@ fn note_work(lane: &Lane, work: Work) {
 impl Progress for CompletionQueue {
     fn progress(&self, drained_at: u32) -> u32 {
         let is_empty = self.pushed() == drained_at;
+        if is_empty {
+            self.found_empty_at.store(drained_at, Relaxed);
+        }
         for lane in self.lanes().map(|lane| self.lanes.get(lane)) {
             let activity = &lane.activity;
             let polls = activity.polls.add(1);

@@ -22,6 +22,8 @@ pub struct CompletionQueue {
     state: LaneLock<State>,
     /// How many completions there have been.
     pushed: AtomicU32,
+    /// What `pushed` was when a poll last found the queue empty.
+    pub found_empty_at: AtomicU32,
     timestamps: bool,
     ignores_overrun: bool,
     channel: Option<EventSource<u64>>,
@@ -71,6 +73,7 @@ impl CompletionQueue {
                 events: Some(events),
             }),
             pushed: AtomicU32::new(0),
+            found_empty_at: AtomicU32::new(0),
             timestamps: init.timestamps,
             ignores_overrun: init.ignore_overrun,
             channel,
@@ -99,6 +102,10 @@ impl CompletionQueue {
     #[inline(always)]
     pub fn pushed(&self) -> u32 {
         self.pushed.load(Acquire)
+    }
+
+    pub fn pushed_since_found_empty(&self) -> u32 {
+        self.pushed().wrapping_sub(self.found_empty_at.load(Relaxed))
     }
 
     /// For an engine. An error completion counts as solicited.

@@ -65,6 +65,15 @@ impl Receives {
         }
     }
 
+    pub fn is_empty(&mut self) -> bool {
+        match self {
+            Self::Own(ring) => ring.peek(0).is_none(),
+            Self::Shared { srq, held, .. } => {
+                held.is_none() && srq.state.lock().ring.peek(0).is_none()
+            }
+        }
+    }
+
     pub fn depth(&mut self) -> Depth {
         match self {
             Self::Own(ring) => depth(ring),

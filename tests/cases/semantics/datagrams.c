@@ -27,6 +27,26 @@ static void undeliverable_datagrams_vanish(void)
 	CHECK(qkey_violations() == before + 1, "%u Q_Key violations", qkey_violations() - before);
 }
 
+/* A receiver that falls behind for a moment loses nothing; one that stays away does. */
+static void datagrams_wait_briefly_for_a_busy_receiver(void)
+{
+	enum { RECEIVES = 8 };
+	struct end a = datagram_end(), b = datagram_end();
+	struct ibv_ah *ah = own_ah(dev.pd);
+
+	for (int stays_away = 0; stays_away < 2; stays_away++) {
+		for (int i = 0; i < RECEIVES; i++)
+			post_recv(&b, i, 200 * i, 200);
+		for (int i = 0; i <= RECEIVES; i++)
+			send_datagram(&a, i, 64, ah, b.qp->qp_num, QKEY);
+		usleep(stays_away ? 1000 * QUIET_MS : 3000);
+		post_recv(&b, RECEIVES, 200 * RECEIVES, 200);
+		for (int i = 0; i < RECEIVES + !stays_away; i++)
+			expect_done(b.recv_cq, i, IBV_WC_RECV);
+		expect_quiet(b.recv_cq);
+	}
+}
+
 static void high_bit_selects_the_senders_qkey(void)
 {
 	struct end a = datagram_end(), b = datagram_end();
@@ -172,6 +192,7 @@ static void sends_survive_the_destruction_of_their_qp(void)
 
 static const struct test_case cases[] = {
 	CASE(undeliverable_datagrams_vanish),
+	CASE(datagrams_wait_briefly_for_a_busy_receiver),
 	CASE(high_bit_selects_the_senders_qkey),
 	CASE(send_above_the_mtu_is_a_local_error),
 	CASE(receive_needs_room_for_the_grh),

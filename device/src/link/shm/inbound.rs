@@ -24,11 +24,22 @@ pub struct Inbound {
     reader: Reader,
     pub peer: Arc<Peer>,
     latest_batch: u32,
+    /// The next packet waits for a receive until then.
+    pub holds_until: Option<Instant>,
+    /// The writer is gone, and the ring is read for the last time.
+    pub has_ended: bool,
 }
 
 impl Inbound {
     pub fn open(ring: BorrowedFd<'_>, peer: Arc<Peer>) -> io::Result<Self> {
-        Ok(Self { memory: Shared::open(ring)?, reader: Reader::default(), peer, latest_batch: 0 })
+        Ok(Self {
+            memory: Shared::open(ring)?,
+            reader: Reader::default(),
+            peer,
+            latest_batch: 0,
+            holds_until: None,
+            has_ended: false,
+        })
     }
 
     #[inline]
@@ -39,6 +50,10 @@ impl Inbound {
     #[inline]
     pub fn next_opcode(&self) -> u8 {
         self.reader.next_opcode(&self.memory.ring)
+    }
+
+    pub fn next_destination(&self) -> Option<u32> {
+        self.reader.next_destination(&self.memory.ring)
     }
 
     /// The ACK that comes before the next record's packet. Only after [`Self::has_record`].

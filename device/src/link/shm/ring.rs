@@ -323,6 +323,13 @@ impl Reader {
         (self.slot(ring)[HEADERS].load(Relaxed) >> 24) as u8
     }
 
+    /// The QP that the next record's packet is for. Only after [`Self::has_record`].
+    pub fn next_destination(&self, ring: &Ring) -> Option<u32> {
+        let words = self.slot(ring);
+        let has_packet = words[DESCRIPTION].load(Relaxed) & HAS_PACKET != 0;
+        has_packet.then(|| words[HEADERS + 1].load(Relaxed) & 0xff_ffff)
+    }
+
     /// Hands the next record's packet, if it has one, to `take`; its payload stays valid until
     /// [`Self::release`]. A caller that has `known` the opcode gets code for that alone.
     /// Only after [`Self::has_record`].
