@@ -165,7 +165,7 @@ fn add_port(tree: &mut Tree, directory: &str, port: &Port) {
     }
     for unused in port.gids().len()..port.gid_table_len() {
         tree.text(directory, &format!("gids/{unused}"), hex_groups(&[0; 16]));
-        tree.text(directory, &format!("gid_attrs/types/{unused}"), "IB/RoCE v1");
+        tree.text(directory, &format!("gid_attrs/types/{unused}"), "RoCE v2");
     }
     for (index, pkey) in port.pkeys().iter().enumerate() {
         tree.text(directory, &format!("pkeys/{index}"), format_args!("{pkey:#06x}"));
