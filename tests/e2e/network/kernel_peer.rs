@@ -84,7 +84,6 @@ fn linux_6_12() {
 }
 
 #[test]
-#[ignore = "long"]
 fn linux_6_1() {
     interoperates(Kernel::V6_1);
 }
