@@ -6,11 +6,14 @@ use super::ferroce_guarded_copy;
 
 global_asm!(include_str!("x86_64.s"), options(raw));
 
-/// Longer copies use `rep movsb`, which takes whole cache lines without first reading them. That
-/// is four times as fast into a ring whose reader shares no cache with the writer.
-const VECTOR_LENGTHS: std::ops::Range<usize> = 65..4096;
+/// Shorter copies are a few plain moves.
+const SHORTEST_LOOP: usize = 65;
+/// From this length on, a CPU with a fast `rep movsb` takes whole cache lines without first reading
+/// them. That is four times as fast into a ring whose reader shares no cache with the writer.
+const SHORTEST_STRING: usize = 4096;
 
 unsafe extern "C" {
+    fn ferroce_guarded_copy_sse2(to: *mut u8, from: *const u8, len: usize) -> u32;
     fn ferroce_guarded_copy_avx2(to: *mut u8, from: *const u8, len: usize) -> u32;
 }
 
@@ -22,10 +25,12 @@ unsafe extern "C" {
 pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) -> u32 {
     // SAFETY: the caller vouches for the ranges; the length and the CPU suit the routine chosen.
     unsafe {
-        if VECTOR_LENGTHS.contains(&len) && is_x86_feature_detected!("avx2") {
+        if len < SHORTEST_LOOP || len >= SHORTEST_STRING && is_x86_feature_detected!("ermsb") {
+            ferroce_guarded_copy(to, from, len)
+        } else if is_x86_feature_detected!("avx2") {
             ferroce_guarded_copy_avx2(to, from, len)
         } else {
-            ferroce_guarded_copy(to, from, len)
+            ferroce_guarded_copy_sse2(to, from, len)
         }
     }
 }

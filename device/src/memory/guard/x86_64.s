@@ -53,42 +53,50 @@ routine ferroce_guarded_copy
     rep movsb
     ret
 
-# Copies at least 32 bytes: an unaligned head, aligned stores, an unaligned tail.
-routine ferroce_guarded_copy_avx2
-    vmovdqu ymm0, [rsi]
-    vmovdqu [rdi], ymm0
+# Copies at least `width` bytes: an unaligned head, aligned stores, an unaligned tail.
+.macro vector_loop move, a, b, c, d, width
+    \move \a, [rsi]
+    \move [rdi], \a
     mov ecx, edi
     not ecx
-    and ecx, 31
+    and ecx, \width - 1
     inc ecx
-    lea rax, [rcx + 128]
+    lea rax, [rcx + 4 * \width]
     cmp rax, rdx
     ja 3f
     .p2align 5
-2:  vmovdqu ymm0, [rsi + rcx]
-    vmovdqu ymm1, [rsi + rcx + 32]
-    vmovdqu ymm2, [rsi + rcx + 64]
-    vmovdqu ymm3, [rsi + rcx + 96]
-    vmovdqu [rdi + rcx], ymm0
-    vmovdqu [rdi + rcx + 32], ymm1
-    vmovdqu [rdi + rcx + 64], ymm2
-    vmovdqu [rdi + rcx + 96], ymm3
+2:  \move \a, [rsi + rcx]
+    \move \b, [rsi + rcx + \width]
+    \move \c, [rsi + rcx + 2 * \width]
+    \move \d, [rsi + rcx + 3 * \width]
+    \move [rdi + rcx], \a
+    \move [rdi + rcx + \width], \b
+    \move [rdi + rcx + 2 * \width], \c
+    \move [rdi + rcx + 3 * \width], \d
     mov rcx, rax
-    add rax, 128
+    add rax, 4 * \width
     cmp rax, rdx
     jbe 2b
 3:  cmp rcx, rdx
     je 6f
-    sub rdx, 32
+    sub rdx, \width
     jmp 5f
-4:  vmovdqu ymm0, [rsi + rcx]
-    vmovdqu [rdi + rcx], ymm0
-    add rcx, 32
+4:  \move \a, [rsi + rcx]
+    \move [rdi + rcx], \a
+    add rcx, \width
 5:  cmp rcx, rdx
     jb 4b
-    vmovdqu ymm0, [rsi + rdx]
-    vmovdqu [rdi + rdx], ymm0
+    \move \a, [rsi + rdx]
+    \move [rdi + rdx], \a
 6:  xor eax, eax
+.endm
+
+routine ferroce_guarded_copy_sse2
+    vector_loop movups, xmm0, xmm1, xmm2, xmm3, 16
+    ret
+
+routine ferroce_guarded_copy_avx2
+    vector_loop vmovdqu, ymm0, ymm1, ymm2, ymm3, 32
     vzeroupper
     ret
 
@@ -133,4 +141,5 @@ routine ferroce_guarded_fault
 
 .purgem routine
 .purgem both_ends
+.purgem vector_loop
 .popsection
