@@ -13,7 +13,7 @@ const SHORTEST_LOOP: usize = 65;
 const SHORTEST_STRING: usize = 4096;
 
 unsafe extern "C" {
-    fn ferroce_guarded_copy_sse2(to: *mut u8, from: *const u8, len: usize) -> u32;
+    fn ferroce_guarded_copy_words(to: *mut u8, from: *const u8, len: usize) -> u32;
     fn ferroce_guarded_copy_avx2(to: *mut u8, from: *const u8, len: usize) -> u32;
 }
 
@@ -30,7 +30,7 @@ pub unsafe fn copy(to: *mut u8, from: *const u8, len: usize) -> u32 {
         } else if is_x86_feature_detected!("avx2") {
             ferroce_guarded_copy_avx2(to, from, len)
         } else {
-            ferroce_guarded_copy_sse2(to, from, len)
+            ferroce_guarded_copy_words(to, from, len)
         }
     }
 }

@@ -53,51 +53,68 @@ routine ferroce_guarded_copy
     rep movsb
     ret
 
-# Copies at least `width` bytes: an unaligned head, aligned stores, an unaligned tail.
-.macro vector_loop move, a, b, c, d, width
-    \move \a, [rsi]
-    \move [rdi], \a
+# Copies at least 32 bytes: an unaligned head, aligned stores, an unaligned tail.
+routine ferroce_guarded_copy_avx2
+    vmovdqu ymm0, [rsi]
+    vmovdqu [rdi], ymm0
     mov ecx, edi
     not ecx
-    and ecx, \width - 1
+    and ecx, 31
     inc ecx
-    lea rax, [rcx + 4 * \width]
+    lea rax, [rcx + 128]
     cmp rax, rdx
     ja 3f
     .p2align 5
-2:  \move \a, [rsi + rcx]
-    \move \b, [rsi + rcx + \width]
-    \move \c, [rsi + rcx + 2 * \width]
-    \move \d, [rsi + rcx + 3 * \width]
-    \move [rdi + rcx], \a
-    \move [rdi + rcx + \width], \b
-    \move [rdi + rcx + 2 * \width], \c
-    \move [rdi + rcx + 3 * \width], \d
+2:  vmovdqu ymm0, [rsi + rcx]
+    vmovdqu ymm1, [rsi + rcx + 32]
+    vmovdqu ymm2, [rsi + rcx + 64]
+    vmovdqu ymm3, [rsi + rcx + 96]
+    vmovdqu [rdi + rcx], ymm0
+    vmovdqu [rdi + rcx + 32], ymm1
+    vmovdqu [rdi + rcx + 64], ymm2
+    vmovdqu [rdi + rcx + 96], ymm3
     mov rcx, rax
-    add rax, 4 * \width
+    add rax, 128
     cmp rax, rdx
     jbe 2b
 3:  cmp rcx, rdx
     je 6f
-    sub rdx, \width
+    sub rdx, 32
     jmp 5f
-4:  \move \a, [rsi + rcx]
-    \move [rdi + rcx], \a
-    add rcx, \width
+4:  vmovdqu ymm0, [rsi + rcx]
+    vmovdqu [rdi + rcx], ymm0
+    add rcx, 32
 5:  cmp rcx, rdx
     jb 4b
-    \move \a, [rsi + rdx]
-    \move [rdi + rdx], \a
+    vmovdqu ymm0, [rsi + rdx]
+    vmovdqu [rdi + rdx], ymm0
 6:  xor eax, eax
-.endm
-
-routine ferroce_guarded_copy_sse2
-    vector_loop movups, xmm0, xmm1, xmm2, xmm3, 16
+    vzeroupper
     ret
 
-routine ferroce_guarded_copy_avx2
-    vector_loop vmovdqu, ymm0, ymm1, ymm2, ymm3, 32
-    vzeroupper
+# Copies at least 8 bytes. A CPU without AVX2 is usually an emulated one, which waits for each cache
+# line in turn and ignores prefetches, so a byte of every line goes first: those misses overlap.
+routine ferroce_guarded_copy_words
+    mov rcx, rdx
+    and rcx, -1024
+    jz 3f
+    lea r8, [rsi + rcx]
+    mov r9, rsi
+    mov r10, rdi
+2:  .irp line, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+    movzx eax, byte ptr [r9 + 64 * \line]
+    mov [r10 + 64 * \line], al
+    .endr
+    add r9, 1024
+    add r10, 1024
+    cmp r9, r8
+    jb 2b
+3:  mov rax, [rsi + rdx - 8]
+    mov [rdi + rdx - 8], rax
+    mov rcx, rdx
+    shr rcx, 3
+    rep movsq
+    xor eax, eax
     ret
 
 routine ferroce_guarded_publish
@@ -141,5 +158,4 @@ routine ferroce_guarded_fault
 
 .purgem routine
 .purgem both_ends
-.purgem vector_loop
 .popsection
