@@ -35,3 +35,8 @@ fn datagrams() {
 fn sleeping_target() {
     check("sleeping_target");
 }
+
+#[test]
+fn sharing() {
+    check("sharing");
+}

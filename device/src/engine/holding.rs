@@ -5,9 +5,10 @@
 
 use std::time::{Duration, Instant};
 
+use transport::qp::State;
 use wire::{Extra, Opcode, Operation};
 
-use super::Qps;
+use super::{Qp, Qps};
 use crate::link::shm::Inbound;
 
 /// A program is behind if this many completions have come since it last found its CQ empty.
@@ -24,15 +25,23 @@ impl Qps {
             _ => opcode.extra() == Extra::Immediate,
         };
         let qp = ring.next_destination().filter(|_| takes_receive).and_then(|qpn| self.get(qpn));
-        let is_behind =
-            qp.and_then(|(qp, _)| qp.parts.made_of.receives.as_mut()).is_some_and(|queue| {
-                queue.cq.pushed_since_found_empty() >= BEHIND && queue.receives.is_empty()
-            });
-        if !is_behind {
-            ring.holds_until = None;
-            return false;
+        ring.holds_until = qp.filter(|_| !ring.has_ended).and_then(|(qp, _)| qp.end_of_hold());
+        ring.holds_until.is_some()
+    }
+}
+
+impl Qp {
+    /// A QP whose wait was in vain gets no other until its program has caught up.
+    fn end_of_hold(&mut self) -> Option<Instant> {
+        let is_ready = !matches!(self.machine.state(), State::Reset | State::Init | State::Error);
+        let is_behind = self.parts.made_of.receives.as_mut().is_some_and(|queue| {
+            queue.cq.pushed_since_found_empty() >= BEHIND && queue.receives.is_empty()
+        });
+        if !is_ready || !is_behind {
+            self.parts.holds_until = None;
+            return None;
         }
         let now = Instant::now();
-        !ring.has_ended && now < *ring.holds_until.get_or_insert(now + LONGEST_HOLD)
+        Some(*self.parts.holds_until.get_or_insert(now + LONGEST_HOLD)).filter(|&end| now < end)
     }
 }

@@ -174,8 +174,12 @@ impl Qps {
         if !attributes.service.is_reliable() || !attributes.is_near {
             return;
         }
+        if qp.parts.has_former_peer
+            && !common.egress.near.is_owner(ring.peer.process, qp.parts.destination.block)
+        {
+            return;
+        }
         let opcode = Opcode::only(attributes.service, Operation::Ack);
-
         let header = Header::new(opcode, attributes.pkey, ack.qpn(), ack.psn());
         count_arrival(common, &header, 0);
         if records {

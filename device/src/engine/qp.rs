@@ -1,6 +1,7 @@
 //! A queue pair in its lane: the transport's machine, and all that the machine leaves to its host.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use kernel_abi::state::StateCell;
 use kernel_abi::verbs::EventType;
@@ -53,6 +54,10 @@ pub struct Parts {
     pub has_overrun: bool,
     /// Since the last RESET.
     pub has_flushed: bool,
+    /// An earlier connection sent requests on this host, which a stopped peer may yet acknowledge.
+    pub has_former_peer: bool,
+    /// Unreliable packets wait for a receive until then.
+    pub holds_until: Option<Instant>,
 }
 
 impl Qp {
@@ -74,6 +79,8 @@ impl Qp {
             is_timed: false,
             has_overrun: false,
             has_flushed: false,
+            has_former_peer: false,
+            holds_until: None,
         };
         Self { machine, parts }
     }
@@ -122,7 +129,9 @@ impl Qp {
     pub fn enter(&mut self, common: &mut Common, state: State) {
         self.step(common, Incoming::NONE, |machine, turn| machine.enter(state, turn));
         if state == State::Reset {
+            self.parts.has_former_peer |= self.parts.mark != 0;
             (self.parts.mark, self.parts.has_flushed) = (0, false);
+            (self.parts.waits_for, self.parts.holds_until) = (None, None);
             let Blueprint { sends, receives, .. } = &mut self.parts.made_of;
             sends.iter_mut().for_each(|sends| sends.ring.clear());
             receives.iter_mut().for_each(|queue| while queue.receives.release().is_some() {});

@@ -21,6 +21,13 @@ const STREAM: u32 = 16;
 impl Turn<'_> {
     #[inline(always)]
     pub(super) fn send_packet(&mut self, header: &Header, source: Source) -> Result<(), Refusal> {
+        if !matches!(source, Source::Nothing)
+            && let Some(link @ LinkId::Ring(_)) = self.qp.waits_for
+            && self.common.egress.is_contested(link)
+        {
+            // A stream would otherwise take all the room that its own answers make.
+            return Err(Refusal::Full);
+        }
         if let Source::Request { place, .. } = source
             && !matches!(header.opcode.service(), Service::Rc | Service::Uc)
         {

@@ -211,6 +211,12 @@ impl Egress {
         self.queues.iter().any(|(awaited, waiters)| *awaited == link && !waiters.is_empty())
     }
 
+    /// Whether several QPs wait for the link, and so must keep to their turns.
+    #[cold]
+    pub fn is_contested(&self, link: LinkId) -> bool {
+        self.queues.iter().any(|(awaited, waiters)| *awaited == link && waiters.len() > 1)
+    }
+
     pub fn wait(&mut self, link: LinkId, waiter: Waiter) {
         let known = self.queues.iter().position(|(awaited, _)| *awaited == link);
         let index = known.unwrap_or_else(|| {

@@ -35,7 +35,7 @@ pub struct Near {
     absences_since: Option<Instant>,
     /// The rings written in this turn.
     touched: Vec<u16>,
-    sent_bytes: usize,
+    pub(super) sent_bytes: usize,
     /// The ring's mark after the latest packet.
     pub latest_mark: u32,
     /// Packets that this lane dropped on arrival. They may have been answers.
@@ -129,6 +129,13 @@ impl Near {
         self.rings.retain(|_, ring| ring.peer.process != process);
         let is_gone = |ring: &&mut u16| !self.rings.contains(usize::from(**ring));
         self.by_block.iter_mut().filter(is_gone).for_each(|ring| *ring = UNKNOWN);
+    }
+
+    /// Whether packets for the block go to this process.
+    #[inline(never)]
+    pub fn is_owner(&self, process: u32, block: u16) -> bool {
+        let ring = self.rings.get(self.by_block[usize::from(block) % BLOCKS].into());
+        ring.is_some_and(|ring| ring.peer.process == process)
     }
 
     pub fn ring(&mut self, ring: u16) -> Option<&mut Outbound> {

@@ -128,8 +128,11 @@ impl Egress {
 
     fn emit_bytes(&mut self, to: &Destination, header: &Header, payload: &[u8]) {
         let fill = |room: Span| room.write(payload).map_err(|_| Fault);
+        // The packet can no longer wait, so the end of the turn's allowance must not refuse it.
+        let sent_bytes = std::mem::take(&mut self.near.sent_bytes);
         if self.emit::<false>(to, header, payload.len(), fill).is_err() {
             self.count_drop(to, header.destination_qpn, DropReason::LinkFull);
         }
+        self.near.sent_bytes += sent_bytes;
     }
 }
