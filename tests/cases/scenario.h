@@ -105,6 +105,14 @@ static inline void exercise(struct ibv_mr *mr, uint64_t address, uint32_t length
 	expect_data(a.buf + length, length, 2);
 }
 
+/* Posts request 1. */
+static inline int atomic_write(struct end *e, struct target target, uint64_t value)
+{
+	ibv_wr_start(e->qpx);
+	ibv_wr_atomic_write(next_wr(e, 1, 0), target.rkey, target.addr, &value);
+	return ibv_wr_complete(e->qpx);
+}
+
 static inline void reconnect(struct end *a, struct end *b)
 {
 	MUST(set_state(a->qp, IBV_QPS_RESET));

@@ -28,6 +28,8 @@ fn works_on_linux_6_12() {
     guest.configure(&format!("rm {}/etc/libibverbs.d/*", newest.prefix()));
     provider_cases::all_pass(|program| guest.on_rxe(program).with_release(&newest));
     guest.on_rxe(&compile("libibverbs/newer_verbs")).with_release(&newest).cases_pass();
+    let extensions = guest.on_rxe(&compile("network/extensions")).with_release(&newest);
+    pair(extensions.clone(), Ready::VERBS_TOOL, extensions.env("CASE_SERVER", "127.0.0.1"));
 
     // A kernel with RDMA support answers netlink, which must not hide the built-in device.
     let listed = guest.ferroce("ibv_devinfo").succeeds();

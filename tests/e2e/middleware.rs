@@ -2,7 +2,9 @@
 //!
 //! Each could fall back to TCP or its own shared memory, so the port's counter must show the bytes.
 
-use ferroce_tests::{Host, Link, Output, Ready, compile, pair, reserve_cores};
+use std::fs;
+
+use ferroce_tests::{Command, Host, Link, Output, Process, Ready, compile, pair, reserve_cores};
 
 const UCX_TRANSPORTS: &str = "rc_v,ud_v";
 
@@ -48,18 +50,48 @@ fn libfabric_ping_pong_checks_its_data() {
     }
 }
 
-#[test]
-fn open_mpi_runs_four_ranks_over_ucx() {
-    let program = compile("middleware/mpi_check");
-    let (host, _cores) = (Host::new(), reserve_cores());
-    let _agent = host.start_agent();
-    let mpirun = format!(
-        "mpirun -n 4 --oversubscribe -x UCX_TLS={UCX_TRANSPORTS},self \
-         --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any {program}"
+/// Open MPI refuses to start without a home directory.
+fn mpirun(host: &Host, placement: &str) -> Command {
+    let words = format!(
+        "mpirun -n 4 {placement} -x UCX_TLS={UCX_TRANSPORTS},self \
+         --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any {}",
+        compile("middleware/mpi_check")
     );
-    // Open MPI refuses to start without a home directory.
-    let output = host.ferroce(&mpirun).env("HOME", "/tmp").limit(120).succeeds();
+    host.ferroce(&words).env("HOME", "/tmp").limit(120)
+}
+
+/// So many of the job's ranks run on `host`.
+fn ranks_agree(job: Process, host: &Host, ranks: u64) {
+    let output = job.succeeds();
     output.expect("4 ranks agree up to 4194304 bytes");
     let sent = host.bytes_sent();
-    assert!(sent >= 4 * (8 << 20), "only {sent} bytes went through ferroce:\n{output}");
+    assert!(sent >= ranks * (8 << 20), "only {sent} bytes went through ferroce:\n{output}");
+}
+
+#[test]
+fn open_mpi_runs_four_ranks_over_ucx() {
+    let (host, _cores) = (Host::new(), reserve_cores());
+    let _agent = host.start_agent();
+    ranks_agree(mpirun(&host, "--oversubscribe").spawn(), &host, 4);
+}
+
+#[test]
+fn open_mpi_spans_two_hosts() {
+    let ([near, far], _cores) = (Link::default().hosts(), reserve_cores());
+    let _agent = far.start_agent();
+    // In place of ssh, this leaves its command for the test to run on the other host.
+    let remote_shell = r#"shift; echo "$*" > command.new; mv command.new command; exec sleep 120"#;
+    fs::write(near.dir().join("remote"), format!("#!/bin/sh\n{remote_shell}")).unwrap();
+    near.configure("chmod a+rx remote");
+    let placement = format!(
+        "--host {}:2,{}:2 --bind-to none --mca plm_rsh_agent $PWD/remote \
+         -x LD_PRELOAD -x FERROCE_DEVICE -x FERROCE_AGENT -x FERROCE_NETDEV",
+        near.address(),
+        far.address()
+    );
+    let mut job = mpirun(&near, &placement).spawn();
+    job.wait_ready(Ready::Script("test -e command"));
+    let command = fs::read_to_string(near.dir().join("command")).unwrap();
+    let _daemon = far.sh(&command).env("HOME", "/tmp").spawn();
+    ranks_agree(job, &far, 2);
 }

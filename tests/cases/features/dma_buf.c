@@ -2,8 +2,12 @@
 #include "scenario.h"
 
 #include <linux/dma-heap.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <linux/udmabuf.h>
+#include <stddef.h>
 #include <sys/ioctl.h>
+#include <sys/syscall.h>
 
 enum { BYTES = 256 << 10 };
 
@@ -100,11 +104,38 @@ static void each_refusal_has_its_own_errno(void)
 	REFUSED_WITH(EACCES, ibv_reg_dmabuf_mr(dev.pd, 0, 8, 0, sealed, IBV_ACCESS_LOCAL_WRITE));
 }
 
+/* No stock exporter lacks mmap, so a filter gives the answer that the kernel gives for one. */
+static void make_unmappable(int fd)
+{
+	struct sock_filter steps[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mmap, 0, 3),
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[4])),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, fd, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EINVAL),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+	struct sock_fprog filter = { COUNT(steps), steps };
+
+	CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) &&
+	      !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter), "seccomp: %s", strerror(errno));
+}
+
+static void unmappable_exporter_is_refused(void)
+{
+	int fd = new_buffer();
+
+	make_unmappable(fd);
+	REFUSED_WITH(ENODEV, ibv_reg_dmabuf_mr(dev.pd, 0, BYTES, 0, fd, FULL_ACCESS));
+	exercise(MAKE(ibv_reg_dmabuf_mr(dev.pd, 0, BYTES, 0, new_buffer(), FULL_ACCESS)), 0, BYTES);
+}
+
 static const struct test_case cases[] = {
 	CASE(traffic_at_any_offset_and_iova),
 	CASE(region_keeps_the_buffer_alive),
 	CASE(deregistration_lets_go_of_the_buffer),
 	CASE(each_refusal_has_its_own_errno),
+	CASE(unmappable_exporter_is_refused),
 };
 
 int main(int argc, char **argv)

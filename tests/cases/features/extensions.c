@@ -74,13 +74,6 @@ static void timestamps_tell_when_a_request_completed(void)
 	ibv_end_poll(cq);
 }
 
-static int atomic_write(struct end *e, struct target target, uint64_t value)
-{
-	ibv_wr_start(e->qpx);
-	ibv_wr_atomic_write(next_wr(e, 1, 0), target.rkey, target.addr, &value);
-	return ibv_wr_complete(e->qpx);
-}
-
 static void atomic_write_stores_an_aligned_word(void)
 {
 	PAIR(a, b, .send_ops = IBV_QP_EX_WITH_ATOMIC_WRITE);

@@ -1,17 +1,16 @@
 //! The built-in device against the kernel's rxe with its own C provider.
 
-use ferroce_tests::{Command, Guest, Host, Kernel, Ready, pair};
+use ferroce_tests::{Command, Guest, Host, Kernel, Ready, compile, pair};
 
 use super::set_up::is_refused;
 use super::{Counters, traffic};
 
-/// In `traffic.c` both sides send and both serve, so one run covers each role.
-fn exchange(guest: &Guest, host: &Host, cases: &str, adjust: impl Fn(Command) -> Command) {
-    let words = traffic(cases);
+/// In these programs both sides send and both serve, so one run covers each role.
+fn exchange(guest: &Guest, host: &Host, words: &str, adjust: impl Fn(Command) -> Command) {
     // rxe recovers a lost tail only by its timeout, and never gives up.
-    let kernel = guest.program(&words).env("CASE_TIMEOUT", "13").env("CASE_SERVER", host.address());
+    let kernel = guest.program(words).env("CASE_TIMEOUT", "13").env("CASE_SERVER", host.address());
     let patient = |command: Command| adjust(command.env("CASE_SECONDS", "120"));
-    pair(patient(host.ferroce(&words)), Ready::VERBS_TOOL, patient(kernel));
+    pair(patient(host.ferroce(words)), Ready::VERBS_TOOL, patient(kernel));
 }
 
 fn stock_tools_run_both_ways(guest: &Guest, host: &Host) {
@@ -21,6 +20,13 @@ fn stock_tools_run_both_ways(guest: &Guest, host: &Host) {
         pair(kernel(tool), Ready::VERBS_TOOL, built_in(&format!("{tool} {}", guest.address())));
         pair(built_in(tool), Ready::VERBS_TOOL, kernel(&format!("{tool} {}", host.address())));
     }
+}
+
+/// Linux 6.1 has no atomic write, and rxe gives a FLUSH an ICRC that is not the standard's.
+fn rarer_operations_agree(kernel: Kernel, guest: &Guest, host: &Host) {
+    let newer = if kernel == Kernel::V6_1 { "" } else { "atomic_writes" };
+    let words = format!("{} send_with_invalidate {newer}", compile("network/extensions"));
+    exchange(guest, host, &words, |command| command);
 }
 
 /// rxe sends IPv6 without UDP checksums.
@@ -56,13 +62,14 @@ fn interoperates(kernel: Kernel) {
     let (guest, host) = &Guest::boot_on_tap(kernel);
     guest.restore_c_provider();
     let counters = Counters::keep(host);
-    exchange(guest, host, "rc late_receive uc ud", |command| command);
+    exchange(guest, host, &traffic("rc late_receive uc ud"), |command| command);
     stock_tools_run_both_ways(guest, host);
+    rarer_operations_agree(kernel, guest, host);
 
     guest.drop_incoming(2);
     host.drop_incoming(2);
     // After a loss in the middle of a UC message, rxe may deliver no more.
-    exchange(guest, host, "rc uc ud", |command| command.env("CASE_LOSSY", "1"));
+    exchange(guest, host, &traffic("rc uc ud"), |command| command.env("CASE_LOSSY", "1"));
     assert!(guest.dropped() > 0 && host.dropped() > 0);
     guest.stop_dropping();
     host.stop_dropping();

@@ -1,6 +1,6 @@
 //! Two hosts joined by veth.
 
-use ferroce_tests::{Host, Link, Process, Ready, reserve_cores};
+use ferroce_tests::{Command, Host, Link, Process, Ready, Release, compile, reserve_cores};
 
 use super::{Counters, RELIABLE, meet, run_tool, traffic};
 
@@ -108,6 +108,29 @@ fn loss_changes_no_data_and_repeats_no_atomic() {
         meet([a, b], &traffic(RELIABLE), |command| command.env("CASE_ROUNDS", "10"));
         assert!(a.dropped() > 20 && b.dropped() > 20);
     }
+}
+
+/// Runs a program between two hosts, and again with loss.
+fn with_and_without_loss(name: &str, adjust: impl Fn(Command) -> Command) {
+    let hosts = Link::default().hosts();
+    meet(hosts.each_ref(), &compile(name), &adjust);
+    for host in &hosts {
+        host.disable_offloads();
+        host.drop_incoming(2);
+    }
+    meet(hosts.each_ref(), &compile(name), &adjust);
+    assert!(hosts.iter().all(|host| host.dropped() > 0));
+}
+
+#[test]
+fn invalidation_atomic_write_and_flush_cross_the_wire() {
+    let newest = Release::install(65);
+    with_and_without_loss("network/extensions", |command| command.with_release(&newest));
+}
+
+#[test]
+fn one_xrc_receiver_feeds_several_processes() {
+    with_and_without_loss("network/xrc", |command| command);
 }
 
 #[test]
