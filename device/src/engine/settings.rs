@@ -14,6 +14,8 @@ const READ_PART_SHIFT: u8 = 16;
 const MOST_READ_PACKETS_SHIFT: u8 = 5;
 /// On one host a part is as large as a message can be.
 const NEAR_READ_PART_SHIFT: u8 = 20;
+/// About 17 ms. Adapters have a minimum too, and a peer in software may have to wait for a core.
+const LEAST_TIMEOUT: u8 = 12;
 
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -55,7 +57,10 @@ impl Settings {
             rights: Rights::from_bits_truncate(self.access),
             packet_shift,
             read_part_shift,
-            timeout: self.timeout,
+            timeout: match self.timeout {
+                1..LEAST_TIMEOUT => LEAST_TIMEOUT,
+                timeout => timeout,
+            },
             retry_count: self.retry_count,
             rnr_retry: self.rnr_retry,
             min_rnr_timer: self.min_rnr_timer,

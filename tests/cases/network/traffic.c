@@ -345,16 +345,18 @@ static void multicast(void)
 	swap(0);
 }
 
-/* For a link that lets nothing through. */
+/* For a link that lets nothing through. Each of the three tries gets the least timeout, 17 ms. */
 static void retries_run_out(void)
 {
-	struct end e = meet_with((struct options){ .timeout = 10, .retry_cnt = 2 });
+	struct end e = meet_with((struct options){ .timeout = 1, .retry_cnt = 2 });
 	struct target theirs = connect_across(&e, other);
+	double start = now();
 
 	fill(e.buf, 64, 1);
 	theirs.addr += 4096;
 	post(&e, 1, IBV_WR_RDMA_WRITE, sge_at(&e, 0, 64), theirs);
 	expect_status(e.send_cq, 1, IBV_WC_RETRY_EXC_ERR);
+	CHECK(now() - start > 0.05, "gave up after %g s", now() - start);
 	swap(0);
 	expect_untouched(e.buf + 4096, 64);
 }
