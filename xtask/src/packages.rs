@@ -22,7 +22,9 @@ pub const BENCH: &str = "iperf3 sockperf valgrind";
 const PYTHON_LINTERS: &str = "ruff==0.14.0 mypy==1.18.2";
 
 pub fn install(groups: &[&str]) -> Result<()> {
-    let wanted: Vec<_> = groups.iter().flat_map(|group| group.split_whitespace()).collect();
+    let mut wanted: Vec<_> = groups.iter().flat_map(|group| group.split_whitespace()).collect();
+    wanted.sort_unstable();
+    wanted.dedup();
     let Ok(listing) = command("dpkg-query", "--show")
         .arg("--showformat=${Package} ${db:Status-Status}\n")
         .output()
@@ -40,7 +42,9 @@ pub fn install(groups: &[&str]) -> Result<()> {
     eprintln!("Installing {}", missing.join(" "));
     update_lists();
     let install = "DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends";
-    as_root("env", install).args(missing).stdout(std::process::Stdio::null()).run()
+    // rdma-core ships its suite as documentation, which slim images tell dpkg to leave out.
+    let keep_suite = "-oDpkg::Options::=--path-include=/usr/share/doc/rdma-core/*";
+    as_root("env", install).arg(keep_suite).args(missing).stdout(std::process::Stdio::null()).run()
 }
 
 /// One unreachable source need not stop us: a package that is really missing fails later, by name.
