@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 const LONE_YIELD: Duration = Duration::from_micros(2);
 /// One that takes longer than this lost the core to a thread that keeps it.
 const LOST_YIELD: Duration = Duration::from_micros(900);
+/// Two of those among so many show a neighbour. One alone may have been the hypervisor's doing.
+const LOSS_MEMORY: u8 = 4;
 /// After that the thread dozes instead, for this long.
 const DOZING_SPELL: Duration = Duration::from_millis(200);
 const DOZE: Duration = Duration::from_micros(1);
@@ -26,8 +28,8 @@ pub struct Pace {
     latest_round: Cell<Option<Instant>>,
     patience: Cell<Duration>,
     dozes_until: Cell<Option<Instant>>,
-    /// The previous yield was lost too. One alone may have been the hypervisor's doing.
-    has_lost: Cell<bool>,
+    /// Counts down from the latest lost yield, with each yield that lets another thread run.
+    wariness: Cell<u8>,
 }
 
 thread_local! {
@@ -38,7 +40,7 @@ thread_local! {
             latest_round: Cell::new(None),
             patience: Cell::new(MOST_PATIENCE),
             dozes_until: Cell::new(None),
-            has_lost: Cell::new(false),
+            wariness: Cell::new(0),
         }
     };
 }
@@ -89,7 +91,9 @@ impl Pace {
                 .set((2 * self.patience.get()).clamp(FIRST_PATIENCE, MOST_PATIENCE));
         }
         self.patience.set(Duration::ZERO);
-        if self.has_lost.replace(took > LOST_YIELD) && took > LOST_YIELD {
+        if took <= LOST_YIELD {
+            self.wariness.set(self.wariness.get().saturating_sub(1));
+        } else if self.wariness.replace(LOSS_MEMORY) > 0 {
             self.dozes_until.set(Some(now + DOZING_SPELL));
             self.patience.set(MOST_PATIENCE);
         }
