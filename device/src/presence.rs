@@ -30,6 +30,8 @@ pub struct Presence {
     /// Tells capture files apart, so that a packet between two writers of one is recorded once.
     pub capture_id: AtomicU64,
     pub permits: Board,
+    /// Counts the WRITEs that peers have placed by themselves.
+    pub direct_writes: CachePadded<AtomicU32>,
     pub lanes: [Counters; MAX_LANES],
 }
 

@@ -1,5 +1,6 @@
 //! When a request takes the short cut of [`crate::link::direct`], and when a permit is granted.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use kernel_abi::rxe::Payload;
@@ -31,22 +32,17 @@ pub struct StreamUntil(Instant);
 impl Qp {
     /// Runs the only posted request by the short cut, if that is allowed and worth it.
     #[inline]
-    pub(super) fn try_direct(&mut self, common: &mut Common) {
-        if !self.machine.is_idle() {
-            return;
-        }
-        let Some(wqe) = self.parts.made_of.sends.as_mut().and_then(|sends| sends.ring.peek(0))
-        else {
-            return;
-        };
+    pub(super) fn try_direct(&mut self, common: &mut Common) -> Option<()> {
+        let sends = self.parts.made_of.sends.as_mut().filter(|_| self.machine.is_idle())?;
+        let wqe = sends.ring.peek(0)?;
         let direction = match wqe.opcode() {
             Ok(WrOpcode::RdmaWrite) => Direction::Write,
             Ok(WrOpcode::RdmaRead) => Direction::Read,
-            _ => return,
+            _ => return None,
         };
-        if self.transfer(common, direction).is_some() {
-            self.step(common, Incoming::NONE, |_, turn| turn.retire_request(Status::Success));
-        }
+        self.transfer(common, direction)?;
+        self.step(common, Incoming::NONE, |_, turn| turn.retire_request(Status::Success));
+        Some(())
     }
 
     #[inline(never)]
@@ -99,6 +95,9 @@ impl Qp {
             }
             _ => None,
         }?;
+        if direction == Direction::Write {
+            peer.presence.direct_writes.fetch_add(1, Relaxed);
+        }
         let end = Instant::now();
         let pause = (end - start).min(LONGEST_SHORT_CALL) / 6;
         parts.stream_until = Some(StreamUntil(end + pause));

@@ -109,8 +109,7 @@ impl Qps {
                 match self.deliver(Packet { header, payload, path: record.path, near_qpn }, records)
                 {
                     Ok(()) if is_one_sided(header) => {
-                        work.one_sided += 1;
-                        work.is_mid_message = !header.opcode.is_last();
+                        work.note_one_sided(header.opcode);
                         self.common.latest_target =
                             Some((header.destination_qpn, header.remote.key));
                     }
@@ -140,14 +139,14 @@ impl Qps {
     #[inline(never)]
     fn drain_socket(&mut self, socket: &mut udp::Receiver) -> Work {
         let mut work = Work::default();
-        let mut writes = 0;
         let captures = self.common.platform.capture.is_some();
         // One more call after a lone packet would only add to a ping-pong's latency.
         loop {
             let count = socket.receive(|datagram| match datagram {
                 Ok(udp::Datagram { path, header, payload }) => lend(payload, |payload| {
-                    work.one_sided += u32::from(is_one_sided(&header));
-                    writes += u32::from(header.opcode.operation() == Operation::Write);
+                    if is_one_sided(&header) {
+                        work.note_one_sided(header.opcode);
+                    }
                     let packet =
                         Packet { header: &header, payload, path: Some(&path), near_qpn: None };
                     let _ = self.deliver(packet, captures);
@@ -158,9 +157,9 @@ impl Qps {
                 }
             });
             work.steps += count as u32;
-            let has_news = self.common.arrivals > 0 || work.one_sided == 0 || writes == 1;
+            work.has_lone_write = work.writes == 1 && work.one_sided == 1;
+            let has_news = self.common.arrivals > 0 || work.one_sided == 0 || work.has_lone_write;
             if count == 0 || work.steps >= PACKETS_PER_PASS || has_news {
-                work.has_lone_write = writes == 1 && work.one_sided == 1;
                 return work;
             }
         }

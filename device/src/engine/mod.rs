@@ -12,6 +12,7 @@ mod settings;
 mod table;
 mod timers;
 mod turn;
+mod write_replies;
 mod xrc;
 
 use std::collections::HashMap;
@@ -28,6 +29,7 @@ pub use qp::{Blueprint, Owner};
 pub use settings::Settings;
 use table::{Table, block_of};
 use turn::{Buffers, Incoming};
+use write_replies::WriteReplies;
 pub use xrc::{Record, XrcSrq};
 
 use crate::link::shm::Inbound;
@@ -42,6 +44,7 @@ pub struct Engine {
     reply_patience: u8,
     /// Not zero while messages have lately been answered by messages.
     conversation: u8,
+    pub write_replies: WriteReplies,
     next_tick: Instant,
 }
 
@@ -109,6 +112,7 @@ impl Engine {
             qps,
             reply_patience: 0,
             conversation: 0,
+            write_replies: WriteReplies::default(),
             next_tick: Instant::now(),
         })
     }

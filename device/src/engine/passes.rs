@@ -1,5 +1,7 @@
 //! The ways in which a thread runs a lane: after a post, in a poll, or on the program's behalf.
 
+use wire::{Opcode, Operation};
+
 use super::{Engine, Qps};
 use crate::counters::Counter;
 use crate::link::Next;
@@ -22,9 +24,11 @@ pub struct Work {
     pub steps: u32,
     /// Requests that needed nothing of the program.
     pub one_sided: u32,
+    /// WRITEs that ended.
+    pub writes: u32,
     /// A WRITE came over the wire by itself: the program may be spinning on its last byte.
     pub has_lone_write: bool,
-    /// The latest one-sided packet from this host was not its message's last.
+    /// The latest one-sided packet was not its message's last.
     pub is_mid_message: bool,
 }
 
@@ -33,8 +37,18 @@ impl std::ops::AddAssign for Work {
     fn add_assign(&mut self, more: Self) {
         self.steps += more.steps;
         self.one_sided += more.one_sided;
+        self.writes += more.writes;
         self.has_lone_write |= more.has_lone_write;
         self.is_mid_message |= more.is_mid_message;
+    }
+}
+
+impl Work {
+    #[inline(always)]
+    pub(super) fn note_one_sided(&mut self, opcode: Opcode) {
+        self.one_sided += 1;
+        self.writes += u32::from(opcode.operation() == Operation::Write && opcode.is_last());
+        self.is_mid_message = !opcode.is_last();
     }
 }
 
@@ -43,9 +57,12 @@ impl Engine {
     #[inline]
     pub fn doorbell(&mut self, qpn: u32) {
         if let Some((qp, common)) = self.qps.get(qpn) {
-            qp.try_direct(common);
+            if qp.try_direct(common).is_some() {
+                self.write_replies.note_direct_writes(&common.platform.wakeup.presence);
+            }
             qp.transmit(common, false);
         }
+        self.write_replies.note_post();
         self.end_turn(Next::Post);
     }
 
@@ -60,8 +77,8 @@ impl Engine {
     /// One pass for a thread that polls, and will probably reply to a message that it finds.
     #[inline(never)]
     pub fn poll(&mut self) -> Work {
-        let work = self.pass();
-        self.reply_patience = match self.qps.common.arrivals {
+        let (work, messages) = self.pass(true);
+        self.reply_patience = match messages {
             1 => {
                 self.conversation = LONE_ACKS;
                 REPLY_PATIENCE
@@ -73,6 +90,12 @@ impl Engine {
         work
     }
 
+    /// [`Self::poll`], as long as a WRITE in reply to the latest post is due.
+    pub fn poll_for_reply(&mut self) -> Option<Work> {
+        let presence = &self.qps.common.platform.wakeup.presence;
+        self.write_replies.wait(presence).then(|| self.poll())
+    }
+
     #[inline]
     pub(super) fn next_of_poller(&self) -> Next {
         if self.reply_patience > 0 { Next::Reply } else { Next::Nothing }
@@ -80,7 +103,7 @@ impl Engine {
 
     /// One pass that leaves nothing for later: ACKs without a record are read, and ours are sent.
     pub fn serve(&mut self) -> Work {
-        let mut work = self.pass();
+        let (mut work, _) = self.pass(false);
         work.steps += self.take_latest_acks();
         self.reply_patience = 0;
         self.end_turn(Next::Nothing);
@@ -120,14 +143,21 @@ impl Engine {
         count
     }
 
+    /// Also returns how many messages came that the program may answer.
     #[inline(always)]
-    fn pass(&mut self) -> Work {
+    fn pass(&mut self, by_poller: bool) -> (Work, u32) {
         self.qps.common.arrivals = 0;
         let mut work = self.receive();
         if self.qps.common.egress.has_waiters() {
             work.steps += self.give_turns();
         }
-        work
+        let mut messages = self.qps.common.arrivals;
+        if messages > 0 {
+            self.write_replies.note_receive();
+        } else if work.writes > 0 && self.write_replies.note_write(by_poller) {
+            (messages, work.has_lone_write) = (work.writes, false);
+        }
+        (work, messages)
     }
 
     /// Lets the QPs that wait for a link go on, in the order in which they came.

@@ -32,6 +32,7 @@ struct Tallies {
     posts: u32,
     served: u32,
     lone_writes: u32,
+    awaited_writes: u32,
 }
 
 impl Tallies {
@@ -42,6 +43,7 @@ impl Tallies {
             posts: sum.posts.wrapping_add(lane.activity.posts.get()),
             served: sum.served.wrapping_add(lane.activity.served.get()),
             lone_writes: sum.lone_writes.wrapping_add(lane.activity.lone_writes.get()),
+            awaited_writes: sum.awaited_writes.wrapping_add(lane.activity.awaited_writes.get()),
         })
     }
 
@@ -52,6 +54,7 @@ impl Tallies {
             posts: self.posts.wrapping_sub(earlier.posts),
             served: self.served.wrapping_sub(earlier.served),
             lone_writes: self.lone_writes.wrapping_sub(earlier.lone_writes),
+            awaited_writes: self.awaited_writes.wrapping_sub(earlier.awaited_writes),
         }
     }
 
@@ -123,6 +126,8 @@ impl Helper<'_> {
         // has no way to kick a napping helper, so there a lone WRITE is reason enough, for longer.
         if work.has_lone_write || program.lone_writes > 0 {
             self.needed_until = now + PARK_AFTER;
+        } else if program.awaited_writes > 0 {
+            self.needed_until = now;
         } else if work.one_sided > 0 && program.served == 0 {
             self.needed_until = self.needed_until.max(now + 2 * NAP);
         }

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use crossbeam_utils::CachePadded;
 use kernel_abi::backend::Doorbell;
@@ -34,6 +34,10 @@ pub(super) struct Activity {
     pub served: Tally,
     /// WRITEs that came over the wire by themselves.
     pub lone_writes: Tally,
+    /// Replies by WRITE that a polling thread waited for, and saw.
+    pub awaited_writes: Tally,
+    /// The latest post will probably be answered by a WRITE.
+    pub is_write_due: AtomicBool,
     /// The count of polls when the lane last had work.
     pub busy_at: AtomicU32,
     /// The count of polls when another lane's thread last looked.
@@ -159,7 +163,10 @@ impl Doorbell for QpDoorbell {
         let lane = self.lanes.get(self.lane);
         lane.activity.posts.add(1);
         lane.activity.busy_at.store(lane.activity.polls.get(), Relaxed);
-        lane.with(|engine| engine.doorbell(self.qpn));
+        lane.with(|engine| {
+            engine.doorbell(self.qpn);
+            lane.activity.is_write_due.store(engine.write_replies.is_due(), Relaxed);
+        });
     }
 
     fn flush_receives(&self) {

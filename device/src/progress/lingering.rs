@@ -3,31 +3,27 @@
 //! An event that finds everyone asleep needs two wake-ups, the helper's and the program's. One that
 //! comes while the thread lingers needs none.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use super::Lanes;
+use super::{Backoff, Lanes};
 use crate::Device;
 use crate::platform::Platform;
 use crate::sys::Attendant;
 
 /// Longer than a round trip to a peer that sleeps.
 const LINGER: Duration = Duration::from_micros(60);
-/// After lingering in vain, the thread goes straight to sleep up to this many times.
-const MOST_SKIPS: u32 = 256;
 
 pub struct Lingerer {
     lanes: Arc<Lanes>,
     platform: Weak<Platform>,
-    skips_left: AtomicU32,
-    skips: AtomicU32,
+    backoff: Backoff,
 }
 
 impl Lingerer {
     pub fn new(device: &Device) -> Self {
         let (lanes, platform) = (device.lanes.clone(), Arc::downgrade(&device.platform));
-        Self { lanes, platform, skips_left: AtomicU32::new(0), skips: AtomicU32::new(0) }
+        Self { lanes, platform, backoff: Backoff::default() }
     }
 
     fn linger(&self, has_event: &dyn Fn() -> bool) -> bool {
@@ -51,19 +47,15 @@ impl Lingerer {
 impl Attendant for Lingerer {
     fn attend(&self, has_event: &dyn Fn() -> bool) {
         let Some(platform) = self.platform.upgrade() else { return };
-        let skips_left = self.skips_left.load(Relaxed);
-        self.skips_left.store(skips_left.saturating_sub(1), Relaxed);
-        if skips_left == 0 {
+        if self.backoff.is_due() {
             platform.wakeup.begin_lingering();
             let has_come = self.linger(has_event);
             // Nobody kicks a helper that is not armed, so it must not sleep for long.
             platform.wakeup.unpark();
             if has_come {
-                return self.skips.store(0, Relaxed);
+                return self.backoff.note_success();
             }
-            let skips = (2 * self.skips.load(Relaxed)).clamp(1, MOST_SKIPS);
-            self.skips.store(skips, Relaxed);
-            self.skips_left.store(skips, Relaxed);
+            self.backoff.note_failure();
         }
         if platform.wakeup.end_lingering() {
             self.lanes.hand_over(&platform);

@@ -4,6 +4,7 @@
 //! the program does not.
 
 mod armed;
+mod backoff;
 pub mod helper;
 mod lane;
 mod lingering;
@@ -14,6 +15,7 @@ mod wakeup;
 use std::sync::atomic;
 
 pub use armed::Armed;
+pub use backoff::Backoff;
 pub use lane::{Lane, Lanes, QpDoorbell};
 pub use lingering::Lingerer;
 pub use wakeup::{Wakeup, kick};

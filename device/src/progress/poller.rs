@@ -7,7 +7,7 @@ use kernel_abi::backend::Progress;
 
 use super::Lane;
 use super::pacing::Pace;
-use crate::engine::Work;
+use crate::engine::{Engine, Work};
 use crate::queues::CompletionQueue;
 
 /// Every so many polls the thread reads the clock, and does what is too dear for each one.
@@ -16,8 +16,37 @@ const CHORES_INTERVAL: u32 = 32;
 const WATCH_AFTER: Duration = Duration::from_micros(1);
 /// Every so many rounds of chores the thread looks whether other threads' lanes are still polled.
 const ADOPTION_INTERVAL: u32 = 64;
+/// Longer than a peer's helper may keep the core from its program.
+const REPLY_PATIENCE: Duration = Duration::from_micros(120);
+/// A reply that takes longer to copy loses little by waiting for the helper.
+const LONGEST_REPLY: Duration = Duration::from_millis(4);
 
 impl CompletionQueue {
+    /// Serves the lane until the WRITE that answers the latest post has come, or seems not to.
+    #[cold]
+    fn await_write(&self, lane: &Lane) {
+        lane.activity.is_write_due.store(false, Relaxed);
+        let start = Instant::now();
+        let mut latest_sign = start;
+        while let Some(Some(work)) = lane.with(Engine::poll_for_reply) {
+            let (polls, now) = (lane.activity.polls.add(1), Instant::now());
+            note_work(lane, work);
+            if work.is_mid_message {
+                latest_sign = now;
+            } else if work.writes > 0 {
+                break;
+            }
+            if now > latest_sign + REPLY_PATIENCE || now > start + LONGEST_REPLY {
+                lane.with(|engine| engine.write_replies.give_up());
+                return self.hand_over();
+            }
+            if polls.is_multiple_of(CHORES_INTERVAL) {
+                self.do_chores(lane, polls);
+            }
+        }
+        lane.activity.awaited_writes.add(1);
+    }
+
     #[cold]
     fn do_chores(&self, lane: &Lane, polls: u32) {
         let now = Instant::now();
@@ -92,6 +121,9 @@ impl Progress for CompletionQueue {
             let has_chores = polls.is_multiple_of(CHORES_INTERVAL);
             if !is_empty {
                 activity.busy_at.store(polls, Relaxed);
+                if activity.is_write_due.load(Relaxed) {
+                    self.await_write(lane);
+                }
                 if !has_chores {
                     activity.harvests.add(1);
                     continue;
@@ -111,6 +143,9 @@ impl Progress for CompletionQueue {
             );
             if has_chores {
                 self.do_chores(lane, polls);
+            }
+            if activity.is_write_due.load(Relaxed) && self.pushed() != drained_at {
+                self.await_write(lane);
             }
         }
         self.pushed()

@@ -104,6 +104,11 @@ impl CompletionQueue {
         self.pushed.load(Acquire)
     }
 
+    /// See [`Lanes::hand_over`].
+    pub fn hand_over(&self) {
+        self.platform.upgrade().inspect(|platform| self.lanes.hand_over(platform));
+    }
+
     pub fn pushed_since_found_empty(&self) -> u32 {
         self.pushed().wrapping_sub(self.found_empty_at.load(Relaxed))
     }
