@@ -68,6 +68,7 @@ struct Helper<'a> {
     seen: Tallies,
     latest_activity: Instant,
     latest_post: Instant,
+    latest_arming: Instant,
     /// Until then the helper stays armed, however much the program polls.
     needed_until: Instant,
 }
@@ -88,6 +89,7 @@ pub fn run(device: &Device) {
         seen: Tallies::default(),
         latest_activity: now,
         latest_post: now - PARK_AFTER,
+        latest_arming: now,
         needed_until: now,
     };
     let mut woken = Woken { has_work: true, has_notice: true };
@@ -132,15 +134,25 @@ impl Helper<'_> {
             self.needed_until = self.needed_until.max(now + 2 * NAP);
         }
         let is_needed = now < self.needed_until;
-        if is_polling && !is_needed && !wakeup.is_awaited() {
+        if is_polling && !is_needed && !self.is_awaited(now) {
             wakeup.attend();
             wakeup.set_watches_sockets(false);
             // A CQ armed since the last look would have lost its wake-up.
-            if !wakeup.is_awaited() {
+            if !self.is_awaited(now) {
                 return self.sleep(Some(NAP), false);
             }
         }
         self.sleep_armed(now)
+    }
+
+    /// Whether a program that polls may yet go to sleep at any moment. UCX, for one, leaves a quiet
+    /// CQ armed for good, and every packet for the others would then wake the helper.
+    fn is_awaited(&mut self, now: Instant) -> bool {
+        let wakeup = &self.device.platform.wakeup;
+        if wakeup.take_request() {
+            self.latest_arming = now;
+        }
+        wakeup.is_awaited() && now < self.latest_arming + PARK_AFTER
     }
 
     /// Serves the lanes until they are empty, or a little longer if the program is `still`.

@@ -21,6 +21,8 @@ pub struct Wakeup {
     /// The helper's sleep ends when a socket has a packet.
     watches_sockets: AtomicBool,
     armed_cqs: CachePadded<AtomicU32>,
+    /// The program has asked the helper to watch since the helper last looked.
+    has_asked: AtomicBool,
     /// The program waits for its events in `read`, where it serves the lanes itself. It lapses
     /// when the helper finds that untrue.
     lingers: AtomicBool,
@@ -37,8 +39,8 @@ impl Wakeup {
     pub fn new() -> io::Result<(Self, OwnedFd)> {
         let event = Descriptor::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?)?;
         let (presence, file) = Shared::create("ferroce-presence")?;
-        let (parked, watches_sockets, armed_cqs, lingers) = Default::default();
-        Ok((Self { event, presence, parked, watches_sockets, armed_cqs, lingers }, file))
+        let (parked, watches_sockets, armed_cqs, has_asked, lingers) = Default::default();
+        Ok((Self { event, presence, parked, watches_sockets, armed_cqs, has_asked, lingers }, file))
     }
 
     pub fn kick(&self) {
@@ -76,6 +78,11 @@ impl Wakeup {
         self.armed_cqs.load(SeqCst) > 0 && !self.lingers.load(SeqCst)
     }
 
+    /// Whether [`Self::watch`] has been called since the last time.
+    pub(super) fn take_request(&self) -> bool {
+        self.has_asked.swap(false, SeqCst)
+    }
+
     /// Some thread is looking at the rings, so peers need neither kick nor go round.
     pub(super) fn attend(&self) {
         self.presence.armed.disarm();
@@ -109,6 +116,7 @@ impl Wakeup {
         if self.lingers.load(SeqCst) {
             return false;
         }
+        self.has_asked.store(true, SeqCst);
         self.presence.armed.arm();
         if has_sockets && !self.watches_sockets.swap(true, SeqCst) {
             self.kick();
