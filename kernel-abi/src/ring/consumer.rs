@@ -15,6 +15,8 @@ pub struct Consumer<T> {
     head: u32,
     /// Entries from `head` on, as of the last look at the producer's index.
     known: u32,
+    /// The index at which a walk must look at the producer's index again.
+    walk_end: u32,
 }
 
 /// A published slot. It dereferences to its entry.
@@ -37,7 +39,7 @@ impl<T> Deref for Slot<'_, T> {
 impl<T: Entry> Consumer<T> {
     pub(super) fn new(memory: Memory<T>) -> Self {
         let head = memory.consumer().load(Ordering::Relaxed) & memory.mask;
-        Self { memory, head, known: 0 }
+        Self { head, known: 0, walk_end: head.wrapping_add(1) & memory.mask, memory }
     }
 
     /// The consuming side of a ring that the kernel fills.
@@ -98,17 +100,32 @@ impl<T: Entry> Consumer<T> {
         self.memory.consumer().store(self.head, Ordering::Release);
     }
 
-    /// Gives the head back if it is known, and returns the new head.
+    /// Returns the head, as the start of a walk by [`step`](Self::step). Only it stays known.
     #[inline(always)]
-    pub fn step(&mut self) -> Option<Slot<'_, T>> {
-        if self.known < 2 {
-            std::hint::cold_path();
-            self.advance(1);
-            return self.peek(0);
-        }
+    pub fn start_walk(&mut self) -> Option<Slot<'_, T>> {
+        let waiting = self.refresh();
+        self.walk_end = self.head.wrapping_add(waiting.max(1)) & self.memory.mask;
+        self.known = waiting.min(1);
+        self.get(0)
+    }
+
+    /// Gives back the entry that the walk last returned, if any, and returns the next.
+    ///
+    /// # Safety
+    /// Nothing but [`retain`](Self::retain) may have changed this side since the walk began.
+    #[inline(always)]
+    pub unsafe fn step(&mut self) -> Option<Slot<'_, T>> {
         let head = self.head.wrapping_add(1) & self.memory.mask;
-        (self.head, self.known) = (head, self.known - 1);
-        // SAFETY: the index is masked, and among those that `refresh` saw.
+        if head == self.walk_end {
+            std::hint::cold_path();
+            if self.known > 0 {
+                self.head = head;
+                self.memory.consumer().store(head, Ordering::Release);
+            }
+            return self.start_walk();
+        }
+        self.head = head;
+        // SAFETY: the index is masked, and among those that `start_walk` saw.
         let slot = unsafe { self.slot(head) };
         self.memory.consumer().store(head, Ordering::Release);
         Some(slot)
@@ -121,10 +138,11 @@ impl<T: Entry> Consumer<T> {
     }
 
     /// Drops the waiting entries that `keep` rejects. The others close ranks towards the newest, so
-    /// that the producer can go on meanwhile.
+    /// that the producer can go on meanwhile. A walk goes on with the next entry that is kept.
     pub fn retain(&mut self, keep: impl Fn(&T) -> bool) {
         let (head, mask) = (self.head, self.memory.mask);
         let index = |offset: u32| head.wrapping_add(offset) & mask;
+        let keeps_current = self.get(0).is_some_and(|slot| keep(&slot));
         let mut dropped = 0;
         for offset in (0..self.refresh()).rev() {
             if self.get(offset).is_some_and(|slot| !keep(&slot)) {
@@ -144,6 +162,7 @@ impl<T: Entry> Consumer<T> {
             }
         }
         self.advance(dropped);
+        (self.known, self.walk_end) = (keeps_current.into(), index(dropped + 1));
     }
 
     /// Moves the waiting entries to another ring, for a resize. If they do not fit, this fails

@@ -60,6 +60,30 @@ impl Subject {
         }
     }
 
+    fn drop_some(&mut self) {
+        self.consumer.retain(|entry| entry.wr_id % 3 != 0);
+        self.published.retain(|number| number % 3 != 0);
+    }
+
+    /// As the extended CQ does it, while entries come and QPs are destroyed.
+    fn walk(&mut self, steps: u32, random: &mut fastrand::Rng) {
+        let mut current = self.consumer.start_walk().map(number);
+        for steps_left in (0..=steps).rev() {
+            assert_eq!(current, self.published.front().copied());
+            match random.u32(0..4) {
+                0 => self.publish(),
+                1 => self.drop_some(),
+                _ => {}
+            }
+            self.published.pop_front_if(|front| Some(*front) == current);
+            if steps_left > 0 {
+                // SAFETY: only `retain` has come between.
+                current = unsafe { self.consumer.step() }.map(number);
+            }
+        }
+        self.consumer.advance(1);
+    }
+
     fn step(&mut self, random: &mut fastrand::Rng) {
         let few = random.u32(0..6);
         let some_published = self.published.len().min(few as usize);
@@ -74,11 +98,7 @@ impl Subject {
                 self.consumer.peek(few).map(number),
                 self.published.get(few as usize).copied()
             ),
-            75..78 => {
-                self.consumer.refresh();
-                self.published.pop_front();
-                assert_eq!(self.consumer.step().map(number), self.published.front().copied());
-            }
+            75..78 => self.walk(few, random),
             78..82 => {
                 assert_eq!(self.consumer.refresh() as usize, self.published.len());
                 self.consumer.advance(few);
@@ -90,10 +110,7 @@ impl Subject {
                 self.consumer.take(few, |entry| taken.push(entry.wr_id));
                 assert!(self.published.drain(..some_published).eq(taken));
             }
-            90..94 => {
-                self.consumer.retain(|entry| entry.wr_id % 3 != 0);
-                self.published.retain(|number| number % 3 != 0);
-            }
+            90..94 => self.drop_some(),
             94..98 => assert_eq!(
                 self.producer.last_staged().map(|slot| slot.entry.wr_id),
                 self.staged.last().copied()

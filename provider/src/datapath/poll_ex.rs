@@ -73,7 +73,7 @@ fn current(cq: &Cq) -> &Cqe {
 extern "C" fn start_poll(cq: &Cq) -> c_int {
     guard(libc::EIO, || match drive_device(cq, 1) {
         Ok(Some(mut ring)) => {
-            let found = step(cq, ring.peek(0));
+            let found = step(cq, ring.start_walk());
             if found == 0 {
                 mem::forget(ring);
             }
@@ -85,9 +85,8 @@ extern "C" fn start_poll(cq: &Cq) -> c_int {
 }
 
 unsafe extern "C" fn next_poll(cq: &Cq) -> c_int {
-    // SAFETY: `start_poll` locked the queue for this thread.
-    let mut ring = unsafe { cq.ring.resume() };
-    step(cq, ring.step())
+    // SAFETY: `start_poll` locked the queue for this thread, and began the walk.
+    unsafe { step(cq, cq.ring.resume().step()) }
 }
 
 /// After `ENOENT` the ring knows of no entry, so none is given back.
