@@ -33,9 +33,11 @@ pub struct Window {
 }
 
 impl Window {
+    /// A sliver counts as none: it would be sent as a small batch, whose ACK frees another sliver.
     #[inline]
     fn room(&self) -> u32 {
-        self.size.saturating_sub(self.in_flight)
+        let free = self.size.saturating_sub(self.in_flight);
+        if free >= self.size / 4 { free } else { 0 }
     }
 
     /// In whole batches where there is one: a few packets more would cost a system call by themselves.
