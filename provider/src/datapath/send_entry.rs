@@ -95,7 +95,7 @@ impl<'a> Entry<'a> {
         wqe.operands = *operands;
         (wqe.status, wqe.state, wqe.has_rd_atomic) = (0, 0, 0);
         (wqe.dma.cur_sge, wqe.dma.sge_offset) = (0, 0);
-        wqe.iova = wqe.rdma().remote_addr;
+        wqe.iova = operands[0];
     }
 
     #[inline(always)]

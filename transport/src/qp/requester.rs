@@ -11,8 +11,9 @@ use super::retry::{Action, Retry};
 use super::{Attributes, Host, Refusal, Request, Signal, Sink, Status, Work, srq_owner};
 use crate::DropReason;
 
-/// A long message asks for an ACK this often, to keep the window moving.
-const ACK_INTERVAL: u32 = 16;
+/// A long message asks for about four ACKs a window, to keep it moving, but within these intervals.
+const LEAST_ACK_INTERVAL: u32 = 16;
+const MOST_ACK_INTERVAL: u32 = 64;
 
 #[derive(Default)]
 pub(super) struct Requester {
@@ -134,14 +135,16 @@ impl Requester {
         {
             return Ok(false);
         }
-        let room = host.credit().saturating_sub(psn.since(self.oldest.psn));
+        let credit = host.credit();
+        let room = credit.saturating_sub(psn.since(self.oldest.psn));
         if room == 0 {
             return Ok(false);
         }
         if shape.service == Service::Ud && shape.packets > 1 {
             return Err(Status::LocalLength);
         }
-        let hurry = room == 1 || psn.get() % ACK_INTERVAL == 0;
+        let interval = (credit / 4).clamp(LEAST_ACK_INTERVAL, MOST_ACK_INTERVAL);
+        let hurry = room == 1 || psn.get().is_multiple_of(1 << interval.ilog2());
         let count = match send(cursor, shape, request, hurry, attributes, host) {
             Ok(count) => count,
             Err(Refusal::Fault) if place == 0 => return Err(Status::LocalProtection),
@@ -259,21 +262,21 @@ impl Requester {
     #[inline(never)]
     fn acknowledge(&mut self, end: Psn, attributes: &Attributes, host: &mut impl Host) -> bool {
         let total = end.since(self.oldest.psn);
-        let (mut left, mut retired) = (total, 0);
+        let (mut left, mut retired, mut packet) = (total, 0, self.oldest.packet);
         while left > 0
             && let Some(request) = host.request(0)
             && matches!(request.work, Work::Remote(Operation::Send | Operation::Write))
         {
-            let rest = attributes.packets(request.remote.length).saturating_sub(self.oldest.packet);
+            let rest = attributes.packets(request.remote.length).saturating_sub(packet);
             if rest > left {
-                self.oldest.packet += std::mem::take(&mut left);
+                packet += std::mem::take(&mut left);
                 break;
             }
             host.retire_request(Status::Success);
-            (left, retired, self.oldest.packet) = (left - rest, retired + 1, 0);
+            (left, retired, packet) = (left - rest, retired + 1, 0);
         }
         if left < total {
-            self.settle(total - left, retired, host);
+            self.settle(total - left, retired, packet, host);
         }
         left == 0
     }
@@ -312,18 +315,18 @@ impl Requester {
     /// The oldest packet needs no more thought.
     #[inline]
     fn settle_packet(&mut self, completes: bool, host: &mut impl Host) {
-        self.oldest.packet = if completes { 0 } else { self.oldest.packet + 1 };
+        let packet = if completes { 0 } else { self.oldest.packet + 1 };
         if completes {
             host.retire_request(Status::Success);
         }
-        self.settle(1, completes.into(), host);
+        self.settle(1, completes.into(), packet, host);
     }
 
-    /// Moves on past `count` packets, which completed `retired` requests.
+    /// Moves on past `count` packets, which completed `retired` requests, to `packet` of the next.
     #[inline(always)]
-    fn settle(&mut self, count: u32, retired: u32, host: &mut impl Host) {
+    fn settle(&mut self, count: u32, retired: u32, packet: u32, host: &mut impl Host) {
         let overtakes_next = self.next.psn.since(self.oldest.psn) <= count;
-        self.oldest.psn += count;
+        (self.oldest.packet, self.oldest.psn) = (packet, self.oldest.psn + count);
         self.next.place = self.next.place.saturating_sub(retired);
         if overtakes_next {
             self.go_back();
@@ -342,7 +345,7 @@ impl Requester {
 
     #[inline]
     fn go_back(&mut self) {
-        self.next = self.oldest;
+        self.next = Cursor { place: 0, ..self.oldest };
         self.reads = 0;
     }
 

@@ -22,7 +22,10 @@ use crate::platform::Platform;
 use crate::presence::MAX_LANES;
 
 /// Where a packet goes.
+///
+/// `is_stream` is stored for each packet. In one word with `block`, it would stall that field's load.
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub struct Destination {
     pub path: Path,
     /// Of the QP or XRC SRQ that the packet is for.
