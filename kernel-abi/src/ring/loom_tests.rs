@@ -61,6 +61,7 @@ fn loom_taken_slots_are_reused_only_once_given_back() {
 #[test]
 fn loom_entries_can_be_withdrawn_while_others_arrive() {
     transfer(3, &[1, 3], |consumer| {
+        consumer.peek(0)?;
         consumer.retain(|entry| entry.wr_id != 2);
         let wr_id = consumer.get(0)?.wr_id;
         consumer.advance(1);
