@@ -86,6 +86,24 @@ impl Icrc {
     }
 }
 
+/// Remembers [`Icrc::new`] for the two latest envelopes: messages often alternate with ACKs.
+#[derive(Default)]
+pub struct IcrcCache {
+    known: [Option<(Envelope, Icrc)>; 2],
+    older: usize,
+}
+
+impl IcrcCache {
+    #[inline]
+    pub fn get(&mut self, envelope: &Envelope) -> Icrc {
+        if let Some(&(_, icrc)) = self.known.iter().flatten().find(|(it, _)| it == envelope) {
+            return icrc;
+        }
+        self.older ^= 1;
+        self.known[self.older ^ 1].insert((*envelope, Icrc::new(envelope))).1
+    }
+}
+
 // Polynomials over GF(2) modulo CRC-32's, bit-reversed as the CRC keeps them. Each bit that the
 // CRC reads multiplies what came before by x.
 const POLYNOMIAL: u32 = 0xedb8_8320;

@@ -12,7 +12,7 @@ mod psn;
 mod syndrome;
 
 pub use header::{Header, ParseError, Remote, padding};
-pub use icrc::{ICRC_LEN, Icrc, MAX_PACKET_LEN};
+pub use icrc::{ICRC_LEN, Icrc, IcrcCache, MAX_PACKET_LEN};
 pub use ip::{Envelope, packet_len};
 pub use opcode::{Extra, Opcode, Operation, Position, Service};
 pub use path::{GRH_LEN, Path};

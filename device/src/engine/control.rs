@@ -27,6 +27,10 @@ pub struct Change {
 
 impl Engine {
     pub fn add_qp(&mut self, made_of: Blueprint) -> io::Result<u32> {
+        // A UD receive starts with the packet's IP header.
+        if let (Service::Ud, Some(socket)) = (made_of.service, &self.socket) {
+            socket.report_whole_paths(true)?;
+        }
         self.add(|number| Entry::Qp(Box::new(Qp::new(Waiter { number, xrc_qpn: 0 }, made_of))))
     }
 

@@ -95,6 +95,9 @@ impl Engine {
     pub fn new(platform: &Arc<Platform>, lane: u8) -> io::Result<Self> {
         let open = |index| udp::Receiver::new(platform.session.wire_socket(lane)?, index);
         let socket = platform.port.netdev().map(|netdev| open(netdev.index)).transpose()?;
+        if let Some(socket) = &socket {
+            socket.report_whole_paths(platform.capture.is_some())?;
+        }
         let capacity = socket.as_ref().map_or(0, udp::Receiver::capacity);
         let common = Common {
             platform: platform.clone(),

@@ -5,8 +5,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_UDP, c_int};
-use rustix::net::sockopt;
-use wire::{Envelope, Header, ICRC_LEN, Icrc, Path};
+use rustix::net::{AddressFamily, sockopt};
+use wire::{Envelope, Header, ICRC_LEN, Icrc, IcrcCache, Path};
 use zerocopy::FromBytes;
 
 use super::socket::{self, Control};
@@ -30,17 +30,25 @@ pub struct Receiver {
     capacity: usize,
     buffer: Box<[u8]>,
     control: Control,
+    icrcs: IcrcCache,
 }
 
 impl Receiver {
     pub fn new(socket: OwnedFd, interface: u32) -> io::Result<Self> {
+        report_whole_paths(socket.as_fd(), true)?;
         Ok(Self {
             capacity: sockopt::socket_recv_buffer_size(&socket)?,
             socket: Descriptor::new(socket)?,
             interface,
             buffer: vec![0; BUFFER_LEN].into(),
             control: Control::new(),
+            icrcs: IcrcCache::default(),
         })
+    }
+
+    /// Whether a [`Datagram`]'s path has more than its addresses, which costs time for each one.
+    pub fn report_whole_paths(&self, reports: bool) -> io::Result<()> {
+        report_whole_paths(self.as_fd(), reports)
     }
 
     /// The kernel memory that waiting packets may take. A packet that arrives by itself costs about
@@ -60,12 +68,12 @@ impl Receiver {
         }
         let (path, segment_len) = describe(source, &self.control);
         let mut envelope = Envelope { path, source_port, packet_len: segment_len.min(length) };
-        let mut icrc = Icrc::new(&envelope);
+        let mut icrc = self.icrcs.get(&envelope);
         let mut count = 0;
         for packet in self.buffer[..length].chunks_mut(envelope.packet_len) {
             if packet.len() != envelope.packet_len {
                 envelope.packet_len = packet.len();
-                icrc = Icrc::new(&envelope);
+                icrc = self.icrcs.get(&envelope);
             }
             take(check(path, icrc, count as u16, packet));
             count += 1;
@@ -104,21 +112,23 @@ fn check(path: Path, icrc: Icrc, id: u16, packet: &mut [u8]) -> Result<Datagram<
     Ok(Datagram { path, header, payload })
 }
 
-/// Asks for the control messages that [`describe`] reads.
+/// Asks for the control messages that every packet needs.
 pub(super) fn prepare(socket: BorrowedFd<'_>, dual_stack: bool) -> io::Result<()> {
-    let ipv4 = [libc::IP_RECVTOS, libc::IP_RECVTTL].map(|name| (IPPROTO_IP, name));
-    let rest: &[_] = match dual_stack {
-        true => &[
-            (IPPROTO_IPV6, libc::IPV6_RECVPKTINFO),
-            (IPPROTO_IPV6, libc::IPV6_RECVHOPLIMIT),
-            (IPPROTO_IPV6, libc::IPV6_FLOWINFO),
-        ],
-        false => &[(IPPROTO_IP, libc::IP_PKTINFO)],
-    };
     if let Err(error) = socket::set(socket, (IPPROTO_UDP, libc::UDP_GRO), 1) {
         tracing::debug!("receiving without GRO: {error}");
     }
-    ipv4.iter().chain(rest).try_for_each(|&name| socket::set(socket, name, 1))
+    match dual_stack {
+        true => socket::set(socket, (IPPROTO_IPV6, libc::IPV6_RECVPKTINFO), 1),
+        false => socket::set(socket, (IPPROTO_IP, libc::IP_PKTINFO), 1),
+    }
+}
+
+fn report_whole_paths(socket: BorrowedFd<'_>, reports: bool) -> io::Result<()> {
+    let ipv4 = [libc::IP_RECVTOS, libc::IP_RECVTTL].map(|name| (IPPROTO_IP, name));
+    let ipv6 = [libc::IPV6_RECVHOPLIMIT, libc::IPV6_FLOWINFO].map(|name| (IPPROTO_IPV6, name));
+    let dual_stack = sockopt::socket_domain(socket)? == AddressFamily::INET6;
+    let mut names = ipv4.into_iter().chain(ipv6.into_iter().filter(|_| dual_stack));
+    names.try_for_each(|name| socket::set(socket, name, c_int::from(reports)))
 }
 
 /// The path that a datagram came by, and the length of each packet in it but the last.

@@ -8,7 +8,7 @@ use std::time::Duration;
 use libc::{IPPROTO_IP, IPPROTO_IPV6, IPPROTO_UDP, c_int};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, sockopt};
-use wire::{Envelope, Header, Icrc, Path, UDP_PORT};
+use wire::{Envelope, Header, Icrc, IcrcCache, Path, UDP_PORT};
 
 use super::batch::{Batch, MAX_SEGMENTS};
 use super::socket::{self, Control};
@@ -26,22 +26,29 @@ const SEGMENT: socket::Name = (IPPROTO_UDP, libc::UDP_SEGMENT);
 /// Where a packet goes, and by which socket of the [`Sender`] that made this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Route {
-    socket: u16,
-    source_port: u16,
+    outlet: Outlet,
     path: Path,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Outlet {
+    /// The index in `Sender::sockets`.
+    socket: u16,
+    port: u16,
+    /// Of unicast packets that name none. A second control message makes the kernel allocate.
+    hop_limit: u8,
 }
 
 impl Route {
     #[inline]
     fn envelope(&self, packet_len: usize) -> Envelope {
-        Envelope { path: self.path, source_port: self.source_port, packet_len }
+        Envelope { path: self.path, source_port: self.outlet.port, packet_len }
     }
 }
 
 struct Source {
     address: Ipv6Addr,
-    /// The index in `Sender::sockets`, and the port.
-    sockets: [Option<(u16, u16)>; PORTS_PER_ADDRESS],
+    outlets: [Option<Outlet>; PORTS_PER_ADDRESS],
 }
 
 pub struct Sender {
@@ -49,8 +56,9 @@ pub struct Sender {
     sources: Vec<Source>,
     pub(super) sockets: Vec<Descriptor>,
     batch: Batch,
-    /// Of the latest packet: its route, which is the batch's, its length and its envelope's CRC.
-    latest: Option<(Route, usize, Icrc)>,
+    /// Of the batch.
+    route: Option<Route>,
+    icrcs: IcrcCache,
     max_segments: usize,
     losses: u64,
     latest_refusal: Option<i32>,
@@ -63,7 +71,8 @@ impl Sender {
             sources: Vec::new(),
             sockets: Vec::new(),
             batch: Batch::new(),
-            latest: None,
+            route: None,
+            icrcs: IcrcCache::default(),
             max_segments: MAX_SEGMENTS,
             losses: 0,
             latest_refusal: None,
@@ -77,24 +86,24 @@ impl Sender {
         }
         let known = self.sources.iter().position(|source| source.address == path.source);
         let source = known.unwrap_or_else(|| {
-            self.sources.push(Source { address: path.source, sockets: [None; _] });
+            self.sources.push(Source { address: path.source, outlets: [None; _] });
             self.sources.len() - 1
         });
-        let entry = &mut self.sources[source].sockets[usize::from(block) % PORTS_PER_ADDRESS];
-        let (socket, source_port) = match *entry {
+        // IP cannot send with no hops left, and many programs leave the field unset.
+        let hop_limit = if path.hop_limit == 0 { USUAL_HOP_LIMIT } else { path.hop_limit };
+        let entry = &mut self.sources[source].outlets[usize::from(block) % PORTS_PER_ADDRESS];
+        let outlet = match *entry {
             Some(opened) => opened,
             None => {
-                let (socket, port) = open(self.interface, path.source.to_canonical())?;
+                let (socket, port) = open(self.interface, path.source.to_canonical(), hop_limit)?;
                 if socket::set(&socket, SEGMENT, 0).is_err() {
                     self.max_segments = 1;
                 }
                 self.sockets.push(Descriptor::new(socket)?);
-                *entry.insert((self.sockets.len() as u16 - 1, port))
+                *entry.insert(Outlet { socket: self.sockets.len() as u16 - 1, port, hop_limit })
             }
         };
-        // IP cannot send with no hops left, and many programs leave the field unset.
-        let hop_limit = if path.hop_limit == 0 { USUAL_HOP_LIMIT } else { path.hop_limit };
-        Ok(Route { socket, source_port, path: Path { hop_limit, ..*path } })
+        Ok(Route { outlet, path: Path { hop_limit, ..*path } })
     }
 
     /// Queues a packet whose payload `fill` writes. It leaves by the next [`Self::flush`].
@@ -126,7 +135,7 @@ impl Sender {
 
     #[inline]
     pub fn flush(&mut self) {
-        if let (1.., Some((route, ..))) = (self.batch.packets(), &self.latest) {
+        if let (1.., Some(route)) = (self.batch.packets(), &self.route) {
             self.transmit(*route);
         }
     }
@@ -146,28 +155,24 @@ impl Sender {
         fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
     ) -> Result<&mut [u8], E> {
         let packet_len = wire::packet_len(header.opcode, payload_len);
-        let same_route = self.latest.as_ref().filter(|(latest, ..)| *latest == route);
-        let icrc = match same_route {
-            Some(&(_, length, icrc)) if length == packet_len => icrc,
-            _ => Icrc::new(&route.envelope(packet_len)),
-        };
+        let icrc = self.icrcs.get(&route.envelope(packet_len));
         let has_room = self.batch.packets() < self.max_segments && self.batch.admits(packet_len);
-        if same_route.is_none() || !has_room {
+        if self.route != Some(route) || !has_room {
             self.flush();
         }
-        self.latest = Some((route, packet_len, icrc));
+        self.route = Some(route);
         self.batch.push(icrc, header, payload_len, fill)
     }
 
     fn transmit(&mut self, route: Route) {
-        let socket = &self.sockets[usize::from(route.socket)];
+        let socket = &self.sockets[usize::from(route.outlet.socket)];
         let packets = self.batch.packets();
         let segment_len = (packets > 1).then_some(self.batch.segment_len() as u16);
-        let mut outcome = transmit(socket, &route.path, self.batch.bytes(), segment_len);
+        let mut outcome = transmit(socket, &route, self.batch.bytes(), segment_len);
         let refusal = outcome.as_ref().err().and_then(io::Error::raw_os_error);
         if packets > 1 && matches!(refusal, Some(libc::EIO | libc::EINVAL | libc::EOPNOTSUPP)) {
             let mut singly = self.batch.singly(route.envelope(0));
-            outcome = singly.try_for_each(|packet| transmit(socket, &route.path, packet, None));
+            outcome = singly.try_for_each(|packet| transmit(socket, &route, packet, None));
             if outcome.is_ok() {
                 tracing::debug!("sending without GSO, which the kernel or the interface refuses");
                 self.max_segments = 1;
@@ -186,7 +191,7 @@ impl Sender {
 
 fn transmit(
     socket: &Descriptor,
-    path: &Path,
+    Route { outlet, path }: &Route,
     bytes: &[u8],
     segment_len: Option<u16>,
 ) -> io::Result<()> {
@@ -205,18 +210,24 @@ fn transmit(
     if path.traffic_class != 0 {
         control.push(class, c_int::from(path.traffic_class));
     }
-    control.push(hops, c_int::from(path.hop_limit));
+    if path.hop_limit != outlet.hop_limit || to.ip().is_multicast() {
+        control.push(hops, c_int::from(path.hop_limit));
+    }
     socket::send(socket.as_fd(), to, bytes, &control)
 }
 
 /// The socket stays unconnected and forbids fragments: only then is the IPv4 ID known.
-fn open(interface: u32, source: IpAddr) -> io::Result<(OwnedFd, u16)> {
+fn open(interface: u32, source: IpAddr, hop_limit: u8) -> io::Result<(OwnedFd, u16)> {
     // Members on this host get their multicast through shared memory.
     let (family, level, options): (_, _, &[_]) = match source {
         IpAddr::V4(_) => (
             AddressFamily::INET,
             IPPROTO_IP,
-            &[(libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_DO), (libc::IP_MULTICAST_LOOP, 0)],
+            &[
+                (libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_DO),
+                (libc::IP_MULTICAST_LOOP, 0),
+                (libc::IP_TTL, hop_limit.into()),
+            ],
         ),
         IpAddr::V6(_) => (
             AddressFamily::INET6,
@@ -224,6 +235,7 @@ fn open(interface: u32, source: IpAddr) -> io::Result<(OwnedFd, u16)> {
             &[
                 (libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_DO),
                 (libc::IPV6_MULTICAST_LOOP, 0),
+                (libc::IPV6_UNICAST_HOPS, hop_limit.into()),
                 (libc::IPV6_FLOWINFO_SEND, 1),
                 (libc::IPV6_AUTOFLOWLABEL, 0),
             ],

@@ -71,9 +71,11 @@ fn packets_travel_in_batches_with_their_path() {
     isolated(|| {
         let group = Group::bind("lo", LOOPBACK).unwrap();
         let (mut sender, mut receiver) = (Sender::new(LOOPBACK), receiver(&group, Group::AGENT));
-        for (gid, flow_label) in [(IPV4, 0), (Ipv6Addr::LOCALHOST, 0x12345)] {
-            let path =
-                Path { traffic_class: 0x6a, hop_limit: 9, flow_label, ..Path::new(gid, gid) };
+        let ends = [(IPV4, 0), (Ipv6Addr::LOCALHOST, 0x12345)];
+        // The first hop limit becomes the socket's own.
+        let hops = [9, 200, 9].into_iter().flat_map(|limit| ends.map(|end| (end, limit)));
+        for ((gid, flow_label), hop_limit) in hops {
+            let path = Path { traffic_class: 0x6a, hop_limit, flow_label, ..Path::new(gid, gid) };
             let header = header(Service::Rc, Operation::Send, 5);
             let lengths = [[4096; 17].as_slice(), &[1, 1, 2, 0, 9], &[8; 70]].concat();
             let payloads = lengths.iter().zip(1..).map(|(&length, byte)| vec![byte; length]);
