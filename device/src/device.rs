@@ -6,10 +6,11 @@ use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread::JoinHandle;
 
 use kernel_abi::verbs::EventType;
+use once_cell::race::{OnceBool, OnceBox};
 
 use crate::agent::{Notice, Session};
 use crate::cm::Cm;
@@ -48,16 +49,16 @@ struct Running {
 struct Generation {
     pid: u32,
     running: Mutex<Weak<Running>>,
-    child: OnceLock<Box<Generation>>,
+    child: OnceBox<Generation>,
 }
 
-static FIRST_GENERATION: OnceLock<Box<Generation>> = OnceLock::new();
+static FIRST_GENERATION: OnceBox<Generation> = OnceBox::new();
 
 fn this_generation() -> MutexGuard<'static, Weak<Running>> {
     let (pid, mut link) = (std::process::id(), &FIRST_GENERATION);
     loop {
         let generation = link.get_or_init(|| {
-            Box::new(Generation { pid, running: Mutex::default(), child: OnceLock::new() })
+            Box::new(Generation { pid, running: Mutex::default(), child: OnceBox::new() })
         });
         if generation.pid == pid && generation.child.get().is_none() {
             return generation.running.lock().unwrap_or_else(PoisonError::into_inner);
@@ -73,16 +74,17 @@ fn current() -> Option<Arc<Running>> {
 impl Device {
     /// The process's device, which is started if there is none or the last has failed.
     pub fn get() -> io::Result<Lease> {
-        static HOOKS: Once = Once::new();
+        static HAS_HOOKS: OnceBool = OnceBool::new();
         let mut current = this_generation();
         if let Some(running) = current.upgrade().filter(|running| !running.device.has_failed()) {
             return Ok(Lease(running));
         }
         let running = Arc::new(Running::start()?);
         *current = Arc::downgrade(&running);
-        HOOKS.call_once(|| {
+        HAS_HOOKS.get_or_init(|| {
             descriptor::set_move_barrier(wait_for_descriptor_users);
             thread::at_exit(send_held_acks);
+            true
         });
         Ok(Lease(running))
     }

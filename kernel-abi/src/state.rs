@@ -1,5 +1,7 @@
 //! A queue pair's state, shared between the threads that post and the device.
 
+#![expect(clippy::disallowed_types, reason = "a forked child uses none of its parent's objects")]
+
 use std::sync::OnceLock;
 
 use crate::sync::{AtomicU32, Ordering, fence};

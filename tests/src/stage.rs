@@ -1,5 +1,7 @@
 //! Copies of the build in a place that `nobody` can read, which the checkout may not be.
 
+#![expect(clippy::disallowed_types, reason = "the test bed forks only to exec")]
+
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::symlink;

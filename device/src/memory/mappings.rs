@@ -6,19 +6,15 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::ops::Range;
 use std::ptr;
-use std::sync::LazyLock;
 
 use kernel_abi::Errno;
+use once_cell::race::OnceBool;
 use rustix::fs::{Mode, OFlags};
 use rustix::ioctl::{Updater, ioctl, opcode};
 use rustix::mm::{Advice, MsyncFlags, madvise, msync};
 
 /// Up to here, faulting the pages in is quicker than opening the list of mappings.
 const SMALL_RANGE: u64 = 64 << 10;
-
-/// Kernels before 5.14 refuse the advice, and emulators accept it without looking.
-static CAN_POPULATE: LazyLock<bool> =
-    LazyLock::new(|| populate(&(0..1), false) == Err(Errno::NOMEM));
 
 struct Mapping {
     range: Range<u64>,
@@ -34,7 +30,7 @@ pub fn check(range: Range<u64>, writable: bool) -> Result<(), Errno> {
     let allowed = match first_gap(&range, writable) {
         Ok(gap) => gap.is_none(),
         // No /proc, or no free descriptor.
-        Err(_) if *CAN_POPULATE => populates(&range, writable),
+        Err(_) if can_populate() => populates(&range, writable),
         Err(_) => is_mapped(&range),
     };
     if allowed {
@@ -59,8 +55,14 @@ fn pages_of(range: &Range<u64>) -> (*mut std::ffi::c_void, usize) {
     (ptr::without_provenance_mut(start), range.end as usize - start)
 }
 
+/// Kernels before 5.14 refuse the advice, and emulators accept it without looking.
+fn can_populate() -> bool {
+    static ANSWER: OnceBool = OnceBool::new();
+    ANSWER.get_or_init(|| populate(&(0..1), false) == Err(Errno::NOMEM))
+}
+
 fn populates(range: &Range<u64>, writable: bool) -> bool {
-    *CAN_POPULATE && populate(range, writable).is_ok()
+    can_populate() && populate(range, writable).is_ok()
 }
 
 fn populate(range: &Range<u64>, writable: bool) -> rustix::io::Result<()> {

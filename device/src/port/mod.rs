@@ -6,7 +6,9 @@ mod options;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+
+use once_cell::race::OnceBox;
 
 pub use netdev::Netdev;
 pub use options::{DEVICE_VARIABLE, DeviceName, OptionError, Options, PkeyTable};
@@ -47,12 +49,9 @@ pub enum PortError {
 impl Port {
     /// The port that the environment describes. Addresses are those of the first call.
     pub fn of_this_launch() -> Result<Arc<Self>, PortError> {
-        static PORT: OnceLock<Arc<Port>> = OnceLock::new();
-        if let Some(port) = PORT.get() {
-            return Ok(port.clone());
-        }
-        let port = Self::new(Options::from_environment()?)?;
-        Ok(PORT.get_or_init(|| Arc::new(port)).clone())
+        static PORT: OnceBox<Arc<Port>> = OnceBox::new();
+        let describe = || Ok(Box::new(Arc::new(Self::new(Options::from_environment()?)?)));
+        PORT.get_or_try_init(describe).cloned()
     }
 
     pub fn new(options: Options) -> Result<Self, PortError> {

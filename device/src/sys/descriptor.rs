@@ -4,9 +4,10 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 
+use once_cell::race::OnceBox;
 use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
 use rustix::process::{Resource, getrlimit};
 
@@ -16,7 +17,7 @@ use super::fd_table::{Entries, FdTable, guard_across_fork};
 const CLOSED: RawFd = RawFd::MAX;
 
 static PRIVATE: FdTable<Arc<AtomicI32>> = FdTable::new();
-static BARRIER: OnceLock<fn()> = OnceLock::new();
+static BARRIER: OnceBox<fn()> = OnceBox::new();
 
 /// A descriptor that survives the program's `close` and `dup2`, and is closed by `exec` and in a
 /// forked child. Its number can change, so ask [`AsFd::as_fd`] at each use.
@@ -92,7 +93,7 @@ pub fn private_within(first: u32, last: u32) -> impl Iterator<Item = RawFd> {
 
 /// Sets a function that returns once no thread uses a number that it read before the call.
 pub fn set_move_barrier(barrier: fn()) {
-    let _ = BARRIER.set(barrier);
+    let _ = BARRIER.set(Box::new(barrier));
 }
 
 /// Moves a private descriptor away from `fd`, which the program wants. The old number stays open,

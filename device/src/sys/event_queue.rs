@@ -1,5 +1,7 @@
 //! A queue of events behind a descriptor that polls as the kernel's would.
 
+#![expect(clippy::disallowed_types, reason = "a forked child uses none of its parent's objects")]
+
 use std::collections::VecDeque;
 use std::io::{self, IoSliceMut};
 use std::os::fd::{AsFd, BorrowedFd};

@@ -112,7 +112,14 @@ fn process_id() -> i32 {
 /// Keeps the static `$table` whole across `fork`, and calls `$in_child` with its entries.
 macro_rules! guard_across_fork {
     ($table:ident, $in_child:expr) => {{
+        use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
+
+        // glibc starts an unfinished `pthread_once` afresh in a child, which may have the handlers.
+        static ONCE: AtomicI32 = AtomicI32::new(libc::PTHREAD_ONCE_INIT);
+        static HAS_HANDLERS: AtomicBool = AtomicBool::new(false);
+
         extern "C" fn before() {
+            HAS_HANDLERS.store(true, Ordering::Relaxed);
             $table.acquire();
         }
         extern "C" fn in_parent() {
@@ -123,11 +130,14 @@ macro_rules! guard_across_fork {
             in_parent();
             $in_child($table.lock());
         }
-        static ONCE: std::sync::Once = std::sync::Once::new();
-        // SAFETY: the handlers are functions of a library that is never unloaded.
-        ONCE.call_once(|| unsafe {
-            libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child));
-        });
+        extern "C" fn register() {
+            if !HAS_HANDLERS.load(Ordering::Relaxed) {
+                // SAFETY: the handlers are functions of a library that is never unloaded.
+                unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+            }
+        }
+        // SAFETY: nothing else touches `ONCE`.
+        unsafe { libc::pthread_once(ONCE.as_ptr(), register) };
     }};
 }
 pub(super) use guard_across_fork;

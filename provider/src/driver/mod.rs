@@ -4,10 +4,10 @@ mod ops;
 
 use std::ffi::{c_int, c_void};
 use std::ptr::NonNull;
-use std::sync::OnceLock;
 
 use kernel_abi::Errno;
 use kernel_abi::uverbs::DRIVER_RXE;
+use once_cell::race::OnceBox;
 
 use crate::boundary::{guard, object};
 use crate::libibverbs::private::{
@@ -18,7 +18,7 @@ use crate::objects::Context;
 use crate::{fork, hooks, log};
 
 /// `None` once the loaded library has turned out to be an unknown one.
-static LIBRARY: OnceLock<Option<Library>> = OnceLock::new();
+static LIBRARY: OnceBox<Option<Library>> = OnceBox::new();
 
 static DRIVER: verbs_device_ops = verbs_device_ops {
     name: private::first_char(c"ferroce"),
@@ -55,7 +55,7 @@ static ON_LOAD: extern "C" fn() = {
 pub fn register() {
     guard((), || {
         let Some(loaded) = LIBRARY.get().is_none().then(Loaded::find).flatten() else { return };
-        if LIBRARY.set(loaded.identify()).is_err() {
+        if LIBRARY.set(Box::new(loaded.identify())).is_err() {
             return;
         }
         log::start();

@@ -106,23 +106,36 @@ static void work_among_threads(void)
 	expect_working(&a, &b);
 }
 
-/* Children are forked while other threads hold the library's locks, and exit while their own do. */
-static void fork_and_exit_among_busy_threads(void)
+static void in_children(int count, void (*work)(void))
 {
-	open_device();
-	start_thread(churn, NULL);
-	start_thread(churn, NULL);
-	for (int i = 0; i < 100; i++) {
+	for (int i = 0; i < count; i++) {
 		pid_t child = fork();
 
 		if (!child) {
 			prctl(PR_SET_PDEATHSIG, SIGKILL);
 			dev.context = NULL;
-			work_among_threads();
+			work();
 			exit(0);
 		}
 		join((struct peer){ child });
 	}
+}
+
+static void fork_among_threads(void)
+{
+	open_device();
+	start_thread(churn, NULL);
+	start_thread(churn, NULL);
+	in_children(3, work_among_threads);
+}
+
+/*
+ * Children are forked while other threads hold the library's locks, or do something for the first
+ * time in their process, and exit while their own threads do.
+ */
+static void fork_and_exit_among_busy_threads(void)
+{
+	in_children(40, fork_among_threads);
 }
 
 static void *open_and_close(void *device)

@@ -3,8 +3,8 @@
 use std::io;
 use std::num::NonZeroU32;
 use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
-use std::sync::OnceLock;
 
+use once_cell::race::OnceBox;
 use rustix::fs::{self, MemfdFlags, SealFlags, Timespec, Timestamps};
 use rustix::io::Errno;
 
@@ -43,8 +43,8 @@ impl Attributes {
 
 /// Sorted by path.
 fn tree() -> &'static [(String, Content)] {
-    static TREE: OnceLock<Vec<(String, Content)>> = OnceLock::new();
-    TREE.get_or_init(|| contents::build().into_iter().collect())
+    static TREE: OnceBox<Vec<(String, Content)>> = OnceBox::new();
+    TREE.get_or_init(|| Box::new(contents::build().into_iter().collect()))
 }
 
 impl Node {
