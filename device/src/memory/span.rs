@@ -8,12 +8,15 @@ use std::ptr;
 use super::dma_buf::{Direction, Exporter};
 use super::guard;
 
+/// Each copy past the cache ends by waiting for memory.
+const SHORTEST_UNCACHED: usize = 2048;
+
 /// The memory was unmapped, protected or cut off from its file, or an atomic was misaligned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the registered memory is no longer mapped with the rights that the access needs")]
 pub struct Fault;
 
-/// What an access needs besides loads and stores: nothing, or a pointer to an [`Exporter`].
+/// What an access needs besides loads and stores: a constant, or a pointer to an [`Exporter`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Kind(usize);
 
@@ -21,6 +24,8 @@ impl Kind {
     pub const PLAIN: Self = Self(0);
     /// The null region: reads as zeros and discards writes.
     pub const NULL: Self = Self(1);
+    /// Plain memory that is best written past the cache.
+    const UNCACHED: Self = Self(2);
 
     pub fn dma_buf(exporter: &Exporter) -> Self {
         Self(ptr::from_ref(exporter).expose_provenance())
@@ -29,7 +34,7 @@ impl Kind {
     fn exporter(&self) -> Option<&Exporter> {
         // SAFETY: the region owns the exporter, and `Retired` keeps it for as long as a span of
         // that region may be in use.
-        (self.0 > Self::NULL.0).then(|| unsafe { &*ptr::with_exposed_provenance(self.0) })
+        (self.0 > Self::UNCACHED.0).then(|| unsafe { &*ptr::with_exposed_provenance(self.0) })
     }
 }
 
@@ -76,6 +81,16 @@ impl Span {
     pub fn slice(self, offset: usize, len: usize) -> Self {
         assert!(offset <= self.len && len <= self.len - offset);
         Self { start: self.start.wrapping_add(offset), len, ..self }
+    }
+
+    /// The same bytes, which [`copy`] writes straight to memory if `bypasses` and they are plain.
+    #[inline(always)]
+    pub fn bypassing_cache(self, bypasses: bool) -> Self {
+        if bypasses && self.kind == Kind::PLAIN {
+            Self { kind: Kind::UNCACHED, ..self }
+        } else {
+            self
+        }
     }
 
     /// For a system call, if plain loads and stores are all that the bytes need.
@@ -169,7 +184,7 @@ pub fn copy_last_byte_last(to: Span, from: Span) -> Result<(), Fault> {
 fn transfer<const IN_ORDER: bool>(to: Span, from: Span) -> Result<(), Fault> {
     assert!(to.len == from.len);
     if to.kind != Kind::PLAIN || from.kind != Kind::PLAIN {
-        let routine = if IN_ORDER { copy_in_order } else { copy_in_any_order };
+        let routine = if IN_ORDER { copy_in_order } else { copy_as_advised };
         // Copies, so that the spans can otherwise stay in registers.
         transfer_special(black_box(to), black_box(from), routine)
     } else if IN_ORDER {
@@ -204,6 +219,19 @@ fn transfer_special(
 fn copy_in_any_order(to: Span, from: *const u8) -> Result<(), Fault> {
     // SAFETY: a span's bytes are ours to overwrite, and the source is at least as long.
     outcome(unsafe { guard::copy(to.start, from, to.len) })
+}
+
+fn copy_as_advised(to: Span, from: *const u8) -> Result<(), Fault> {
+    let head = to.start.addr().wrapping_neg() % guard::LINE;
+    if to.kind != Kind::UNCACHED || to.len < head + SHORTEST_UNCACHED {
+        return copy_in_any_order(to, from);
+    }
+    let lines = to.slice(head, (to.len - head) / guard::LINE * guard::LINE);
+    let end = head + lines.len;
+    copy_in_any_order(to.slice(0, head), from)?;
+    // SAFETY: as in `copy_in_any_order`; these are whole, aligned lines, and at least one.
+    outcome(unsafe { guard::copy_past_cache(lines.start, from.wrapping_add(head), lines.len) })?;
+    copy_in_any_order(to.slice(end, to.len - end), from.wrapping_add(end))
 }
 
 /// How many bytes at the end of a WRITE, which is not empty, land last: the widest aligned word.

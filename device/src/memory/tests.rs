@@ -66,9 +66,10 @@ fn contents(span: Span) -> Vec<u8> {
 fn copies_of_every_size_and_alignment_are_exact() {
     let mut bench = Bench::new();
     let data: Vec<u8> = (0..5000).map(|i| (i % 251 + 1) as u8).collect();
-    for len in (0..700).chain([4095, 4096, 4097]) {
+    let past_cache = |span: Span, bytes: &[u8]| span.bypassing_cache(true).write(bytes);
+    for len in (0..700).chain(2040..2120).chain([4095, 4096, 4097]) {
         for offset in [0, 1, 2, 4, 8, 31, 32, 63] {
-            for write in [Span::write, Span::write_last_byte_last] {
+            for write in [Span::write, Span::write_last_byte_last, past_cache] {
                 let all = bench.span(0, offset + len + 80);
                 let mut expected = vec![0; all.len()];
                 all.write(&expected).unwrap();
@@ -90,6 +91,8 @@ fn every_routine_turns_a_fault_into_an_error() {
         assert_eq!(span.write_last_byte_last(&bytes), Err(Fault));
         assert_eq!(span.read(&mut bytes), Err(Fault));
     }
+    let (good, bad) = (bench.span(0, 8192), bench.span(3 * CHUNK - 4096, 8192));
+    assert_eq!(copy(good.bypassing_cache(true), bad), Err(Fault));
     let word = bench.span(3 * CHUNK, 8);
     assert_eq!(word.fetch_add(1), Err(Fault));
     assert_eq!(word.compare_swap(0, 1), Err(Fault));

@@ -9,6 +9,7 @@ mod outbound;
 mod peer;
 mod prefetch;
 mod ring;
+mod stores;
 
 use std::sync::atomic;
 

@@ -11,6 +11,7 @@ use wire::{Header, Operation, Syndrome};
 
 use super::memory::Memory;
 use super::ring::{Damage, Writer};
+use super::stores::StoreChoice;
 use super::{PACKET_SHIFT, Peer, prefetch};
 use crate::link::Destination;
 use crate::memory::Span;
@@ -33,6 +34,7 @@ const SHORT: usize = 4096;
 pub struct Outbound {
     memory: Shared<Memory>,
     writer: Writer,
+    stores: StoreChoice,
     pub peer: Arc<Peer>,
     pub lane: u8,
     /// Written in this turn of the lane.
@@ -61,6 +63,7 @@ impl Outbound {
         let ring = Self {
             memory,
             writer: Writer::default(),
+            stores: StoreChoice::default(),
             peer,
             lane,
             is_touched: false,
@@ -93,6 +96,7 @@ impl Outbound {
             prefetch::for_writing(memory.ring.slot(self.writer.mark().wrapping_add(WRITE_AHEAD)));
         }
         self.writer.is_in_stream = to.is_stream && length < SHORT;
+        let bypasses_cache = length >= SHORT && self.stores.bypasses_cache();
         let written = self.writer.write(
             &memory.ring,
             header,
@@ -100,10 +104,12 @@ impl Outbound {
             &to.path,
             length,
             #[inline(always)]
-            |place| fill(memory.span(place)),
+            |place| fill(memory.span(place).bypassing_cache(bypasses_cache)),
         );
         written.ok_or(Refusal::Full)?.map_err(|Fault| Refusal::Fault)?;
-        if (IN_SLOT..SHORT).contains(&length) {
+        if length >= SHORT {
+            self.stores.note_written(length, Instant::now);
+        } else if length >= IN_SLOT {
             memory.prefetch_for_writing(self.writer.next_in_bulk(), length);
         }
         if operation != Operation::Send && !header.opcode.is_response() {

@@ -4,6 +4,8 @@ use std::arch::{asm, global_asm};
 
 global_asm!(include_str!("aarch64.s"), options(raw));
 
+pub use copy as copy_past_cache;
+
 /// Copies `len` bytes. Returns 0, or 1 after a fault.
 ///
 /// # Safety

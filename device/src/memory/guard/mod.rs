@@ -11,9 +11,12 @@
 mod arch;
 mod handler;
 
-pub(super) use arch::{copy, thread_pointer};
+pub(super) use arch::{copy, copy_past_cache, thread_pointer};
 pub use handler::exchange_action;
 pub(super) use handler::{install, unblock_in_this_thread};
+
+/// [`copy_past_cache`] takes multiples of this, to an address that is one too.
+pub(super) const LINE: usize = 64;
 
 // Each routine returns 0, or 1 after a fault.
 unsafe extern "C" {

@@ -15,6 +15,8 @@ const SHORTEST_STRING: usize = 4096;
 unsafe extern "C" {
     fn ferroce_guarded_copy_words(to: *mut u8, from: *const u8, len: usize) -> u32;
     fn ferroce_guarded_copy_avx2(to: *mut u8, from: *const u8, len: usize) -> u32;
+    #[link_name = "ferroce_guarded_copy_past_cache"]
+    pub fn copy_past_cache(to: *mut u8, from: *const u8, len: usize) -> u32;
 }
 
 /// Copies `len` bytes. Returns 0, or 1 after a fault.

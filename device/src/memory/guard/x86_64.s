@@ -117,6 +117,22 @@ routine ferroce_guarded_copy_words
     xor eax, eax
     ret
 
+# Copies whole lines. The fence keeps these stores before the one that publishes them.
+routine ferroce_guarded_copy_past_cache
+    xor eax, eax
+2:  .irp part, 0, 1, 2, 3
+    movups xmm\part, [rsi + rax + 16 * \part]
+    .endr
+    .irp part, 0, 1, 2, 3
+    movntps [rdi + rax + 16 * \part], xmm\part
+    .endr
+    add rax, 64
+    cmp rax, rdx
+    jb 2b
+    sfence
+    xor eax, eax
+    ret
+
 routine ferroce_guarded_publish
     xor eax, eax
     cmp edx, 8
