@@ -14,7 +14,7 @@ jobs:
     timeout-minutes: 45
     container:
       # The guests boot Debian 12's kernels, and the test hosts are namespaces.
-      image: rust:1.95-bookworm
+      image: rust:1.100-bookworm
       options: --privileged
     steps:
       - uses: actions/checkout@v4

@@ -19,7 +19,7 @@ pub const PACKAGING: &str = "gcc libc6-dev cmake make file dpkg-dev";
 pub const LINTERS: &str = "shellcheck cppcheck python3-venv";
 pub const BENCH: &str = "iperf3 sockperf valgrind";
 
-const PYTHON_LINTERS: &str = "ruff==0.14.0 mypy==1.18.2";
+const PYTHON_LINTERS: &str = "ruff==0.17.9 mypy==2.5.0";
 
 pub fn install(groups: &[&str]) -> Result<()> {
     let mut wanted: Vec<_> = groups.iter().flat_map(|group| group.split_whitespace()).collect();

@@ -66,7 +66,8 @@ pub struct Packet {
 
 impl Packet {
     pub fn new(message: &impl Serialize) -> io::Result<Self> {
-        let bytes = postcard::to_extend(message, vec![INLINE]).map_err(io::Error::other)?;
+        let mut bytes = vec![INLINE];
+        postcard::to_extend(message, &mut bytes).map_err(io::Error::other)?;
         if bytes.len() <= MAX_PACKET {
             return Ok(Self { bytes, spill: None });
         }

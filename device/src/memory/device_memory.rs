@@ -27,7 +27,7 @@ impl DeviceMemory {
             return Err(refused!(INVAL, "alloc_dm: needs a length, and at most 4 KiB alignment"));
         }
         let fits = |used: u64| used.checked_add(length).filter(|&sum| sum <= MAX_DEVICE_MEMORY);
-        if let Err(used) = ALLOCATED.fetch_update(Relaxed, Relaxed, fits) {
+        if let Err(used) = ALLOCATED.try_update(Relaxed, Relaxed, fits) {
             let free = MAX_DEVICE_MEMORY - used;
             return Err(refused!(NOMEM, "alloc_dm: {length} bytes asked for, {free} are free"));
         }

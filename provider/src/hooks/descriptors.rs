@@ -51,8 +51,9 @@ interpose! {
     fn [dup3](old: c_int, new: c_int, flags: c_int) -> c_int = |next| {
         copy_onto(old, new, || next(old, new, flags))
     };
-    fn [fcntl, fcntl64](fd: c_int, command: c_int, argument: usize) -> c_int = |next| {
-        let result = next(fd, command, argument);
+    fn [fcntl, fcntl64](fd: c_int, command: c_int; rest) -> c_int = |next| {
+        // As in glibc, one word is passed on whatever the command: the kernel may know newer ones.
+        let result = next(fd, command, rest.next_arg::<usize>());
         let copied = matches!(command, libc::F_DUPFD | libc::F_DUPFD_CLOEXEC);
         if copied { note_copy(fd, result) } else { result }
     };

@@ -64,24 +64,29 @@ macro_rules! on_load {
 /// `fn [names](arguments) -> type = |next| body;` defines each name. In the body, which is an
 /// unsafe context with the C function's own contract, `next` is the definition that it hides.
 ///
-/// That is looked up at load time, since `dlsym` is not safe in a signal handler. Optional
-/// arguments are declared as plain ones, which Linux's calling conventions allow.
+/// That is looked up at load time, since `dlsym` is not safe in a signal handler. In a variadic
+/// function, `; name` ends the arguments and names the list of the rest.
 macro_rules! interpose {
     ($(fn [$($name:ident),+] $arguments:tt -> $result:ty = |$next:pat_param| $body:expr;)+) => {
         $($(interpose!(@one $name $arguments $result, $next, $body);)+)+
     };
-    (@one $name:ident ($($argument:ident: $type:ty),* $(,)?) $result:ty, $next:pat, $body:expr) => {
+    (
+        @one $name:ident ($($argument:ident: $type:ty),* $(,)? $(; $rest:ident)?) $result:ty,
+        $next:pat, $body:expr
+    ) => {
         const _: () = {
             use $crate::hooks::interpose::Next;
-            type Function = unsafe extern "C-unwind" fn($($type),*) -> $result;
+            type Function = unsafe extern "C-unwind" fn($($type),* $(, $rest: ...)?) -> $result;
 
             static NEXT: Next = Next::new(concat!(stringify!($name), "\0"));
             on_load!({
                 NEXT.address();
             });
 
+            // "C-unwind" is called as "C" is, and lets `pthread_cancel` unwind through the hook.
+            #[allow(invalid_runtime_symbol_definitions)]
             #[unsafe(no_mangle)]
-            unsafe extern "C-unwind" fn $name($($argument: $type),*) -> $result {
+            unsafe extern "C-unwind" fn $name($($argument: $type),* $(, mut $rest: ...)?) -> $result {
                 // SAFETY: the hidden function has this signature, and our caller keeps its contract.
                 unsafe {
                     let $next = std::mem::transmute::<*mut std::ffi::c_void, Function>(NEXT.address());

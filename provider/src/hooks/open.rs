@@ -11,13 +11,15 @@ use super::paths::{route, route_path};
 use super::view::Node;
 
 interpose! {
-    fn [open, open64](path: *const c_char, flags: c_int, mode: mode_t) -> c_int = |next| {
+    fn [open, open64](path: *const c_char, flags: c_int; rest) -> c_int = |next| {
+        let mode: mode_t = if creates(flags) { rest.next_arg() } else { 0 };
         route_path(path, |path| next(path, flags, mode), |node| open_raw(node, flags))
     };
     fn [__open_2, __open64_2](path: *const c_char, flags: c_int) -> c_int = |next| {
         route_path(path, |path| next(path, flags), |node| open_raw(node, flags))
     };
-    fn [openat, openat64](at: c_int, path: *const c_char, flags: c_int, mode: mode_t) -> c_int = |next| {
+    fn [openat, openat64](at: c_int, path: *const c_char, flags: c_int; rest) -> c_int = |next| {
+        let mode: mode_t = if creates(flags) { rest.next_arg() } else { 0 };
         route(at, path, |at, path| next(at, path, flags, mode), |node| open_raw(node, flags))
     };
     fn [__openat_2, __openat64_2](at: c_int, path: *const c_char, flags: c_int) -> c_int = |next| {
@@ -26,6 +28,10 @@ interpose! {
     fn [fopen, fopen64](path: *const c_char, mode: *const c_char) -> *mut FILE = |next| {
         route_path(path, |path| next(path, mode), |node| open_stream(node, CStr::from_ptr(mode)))
     };
+}
+
+fn creates(flags: c_int) -> bool {
+    flags & libc::O_CREAT != 0 || flags & libc::O_TMPFILE == libc::O_TMPFILE
 }
 
 pub fn open_node(node: Node, flags: c_int) -> io::Result<OwnedFd> {

@@ -3,6 +3,7 @@
 
 #include <rdma/rdma_cma.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 enum { FD_LIMIT = 256 };
 
@@ -230,6 +231,25 @@ static void the_device_survives_dup2(void)
 	survive(take_the_upper_half);
 }
 
+static void expect_mode(int fd, mode_t mode)
+{
+	struct stat status;
+
+	MUST(fstat(fd, &status));
+	CHECK((status.st_mode & 0777) == mode, "mode %o in place of %o", status.st_mode, mode);
+}
+
+static void optional_arguments_reach_the_kernel(void)
+{
+	umask(0);
+	expect_mode(open("/tmp/by-open", O_CREAT | O_EXCL | O_RDWR, 0641), 0641);
+	expect_mode(openat(AT_FDCWD, "/tmp/by-openat", O_CREAT | O_EXCL | O_RDWR, 0623), 0623);
+	expect_mode(open("/tmp", O_TMPFILE | O_RDWR, 0654), 0654);
+	MUST(unlink("/tmp/by-open"));
+	MUST(unlink("/tmp/by-openat"));
+	CHECK(fcntl(1, F_DUPFD, 77) == 77, "fcntl lost its argument");
+}
+
 int main(int argc, char **argv)
 {
 	static const struct test_case cases[] = {
@@ -240,6 +260,7 @@ int main(int argc, char **argv)
 		CASE(the_device_survives_close),
 		CASE(the_device_survives_close_range),
 		CASE(the_device_survives_dup2),
+		CASE(optional_arguments_reach_the_kernel),
 	};
 
 	return run_cases(cases, COUNT(cases), argc, argv);
