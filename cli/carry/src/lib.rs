@@ -28,16 +28,17 @@ pub fn library(_: TokenStream) -> TokenStream {
     code.parse().expect("the expansion is valid Rust")
 }
 
-/// Its name has a hash in it when the source is a git repository.
+/// Stable Cargo does not say where a dependency's cdylib is. It builds each variant of a package in
+/// `build/PACKAGE/HASH/out`, and a variant is rebuilt whenever its source is newer.
 fn newest_library() -> Option<PathBuf> {
+    let own = PathBuf::from(env::args().skip_while(|word| word != "--out-dir").nth(1)?);
+    let variants = fs::read_dir(own.ancestors().nth(3)?.join("ferroce-provider")).ok()?;
     let directories =
-        env::args().filter_map(|word| fs::read_dir(word.strip_prefix("dependency=")?).ok());
-    let libraries = directories.flatten().flatten().filter(|entry| {
-        let name = entry.file_name();
-        let hash =
-            name.to_str().and_then(|name| name.strip_prefix("libferroce")?.strip_suffix(".so"));
-        hash.is_some_and(|hash| hash.is_empty() || hash.starts_with('-'))
-    });
+        variants.flatten().filter_map(|variant| fs::read_dir(variant.path().join("out")).ok());
+    let libraries = directories
+        .flatten()
+        .flatten()
+        .filter(|entry| entry.file_name().to_str().is_some_and(|name| name.ends_with(".so")));
     let newest =
         libraries.max_by_key(|entry| entry.metadata().and_then(|file| file.modified()).ok());
     newest?.path().canonicalize().ok()
